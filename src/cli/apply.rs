@@ -21,7 +21,7 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
     let ApplyArguments { target: name, paths, hunks, branch, message, push, force, json } = arguments;
     let engine = &context.engine;
     let target = context.target(&name)?.at_checkpoint(engine)?;
-    let selection = select(engine, &target, &paths, &hunks)?;
+    let selection = parse_selection(engine, &target, &paths, &hunks)?;
     let recheck_reason = match &target.run {
         Some(run) if run.is_live() => "this is a snapshot",
         _ if branch.is_some() => "the branch differs from what was checked",
@@ -110,7 +110,7 @@ fn summarize_written(run: &Run, WrittenChange { change: written, size }: &Writte
 pub fn edit(context: &CommandContext, name: &str, path: &Path) -> Result<ExitCode> {
     let engine = &context.engine;
     let target = context.target(name)?.at_checkpoint(engine)?;
-    let path = select(engine, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
+    let path = parse_selection(engine, &target, &[path.into()], &[])?.paths.pop().unwrap_or_default();
     match engine.edit(&target, &path)? {
         EditResult::Unchanged => output::line(format_args!("{path} is unchanged"))?,
         EditResult::Live => {
@@ -150,7 +150,7 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
 }
 
 /// Turns the paths and the `PATH:N` hunks that the user named into a selection of the run's change.
-fn select(engine: &Engine, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<ChangeSelection> {
+fn parse_selection(engine: &Engine, target: &Target, paths: &[PathBuf], hunks: &[String]) -> Result<ChangeSelection> {
     let change = match &target.run {
         Some(run) if !paths.is_empty() || !hunks.is_empty() => engine.diff(&target.task, run)?.change,
         _ => Change::default(),

@@ -36,12 +36,12 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         [own_program::SANDBOX_ARG] => {
             return Some(sandbox::main().cannot("serve the sandbox").map(|()| ExitCode::SUCCESS));
         }
-        [own_program::SCHEDULER_ARG, config, state] => serve(config, state, |paths| {
+        [own_program::SCHEDULER_ARG, config, state] => run_with_logging(config, state, |paths| {
             sandbox::detach().cannot("leave the terminal")?;
             run_scheduler(paths)
         }),
         [own_program::RUNNER_ARG, config, state, run] => {
-            serve(config, state, |paths| run_runner(paths, run.parse().cannot("read the run's number")?))
+            run_with_logging(config, state, |paths| run_runner(paths, run.parse().cannot("read the run's number")?))
         }
         _ => return Some(Err(Error::usage(format!("{process_kind} is for checkrein's own use")))),
     };
@@ -55,7 +55,7 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
 }
 
 /// Runs the scheduler or a runner with the given directories. Such a process has no terminal, so it logs its failures.
-fn serve(config: &str, state: &str, work: impl FnOnce(Paths) -> Result<()>) -> Result<()> {
+fn run_with_logging(config: &str, state: &str, work: impl FnOnce(Paths) -> Result<()>) -> Result<()> {
     let paths = Paths { config: config.into(), state: state.into() };
     logging::start(paths.log());
     logging::log_panics();

@@ -39,7 +39,7 @@ pub fn kill_all() -> Result<()> {
 }
 
 /// Pauses a run, or resumes it if `paused` is false.
-pub fn pause(context: &CommandContext, name: &str, paused: bool) -> Result<()> {
+pub fn set_paused(context: &CommandContext, name: &str, paused: bool) -> Result<()> {
     let target = context.target(name)?;
     context.engine.set_paused(&target, paused)?;
     output::line(format_args!("{} {}", if paused { "paused" } else { "resumed" }, target.name()))

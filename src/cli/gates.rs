@@ -74,7 +74,7 @@ pub fn how_to_answer(gate: &Gate) -> String {
 }
 
 /// Returns the scope that the `--run` and `--always` flags select.
-pub fn scope(run: bool, always: bool) -> AnswerScope {
+pub fn answer_scope(run: bool, always: bool) -> AnswerScope {
     match (run, always) {
         (_, true) => AnswerScope::Always,
         (true, _) => AnswerScope::Run,

@@ -128,10 +128,10 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Diff { target, json } => diff::diff(&open_context()?, &target, json),
         Command::Gates { json } => gates::list(&open_context()?, json),
         Command::Approve { id, run, always } => {
-            gates::answer(&open_context()?, id, true, gates::scope(run, always), None)
+            gates::answer(&open_context()?, id, true, gates::answer_scope(run, always), None)
         }
         Command::Deny { id, run, always, reason } => {
-            gates::answer(&open_context()?, id, false, gates::scope(run, always), reason)
+            gates::answer(&open_context()?, id, false, gates::answer_scope(run, always), reason)
         }
         Command::Apply(arguments) => apply::apply(&open_context()?, arguments),
         Command::Edit { target, path } => return apply::edit(&open_context()?, &target, &path),
@@ -154,9 +154,9 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Discard { target } => apply::discard(&open_context()?, &target),
         Command::Kill(TargetOrAll { target: Some(name), .. }) => control::kill(&open_context()?, &name),
         Command::Kill(_) => control::kill_all(),
-        Command::Pause(TargetOrAll { target: Some(name), .. }) => control::pause(&open_context()?, &name, true),
+        Command::Pause(TargetOrAll { target: Some(name), .. }) => control::set_paused(&open_context()?, &name, true),
         Command::Pause(_) => control::pause_all(),
-        Command::Resume(TargetOrAll { target: Some(name), .. }) => control::pause(&open_context()?, &name, false),
+        Command::Resume(TargetOrAll { target: Some(name), .. }) => control::set_paused(&open_context()?, &name, false),
         Command::Resume(_) => control::resume_all(),
         Command::Resolve { id, happened, .. } => {
             output::line(open_context()?.engine.resolve_action(&id, happened)?.describe())

@@ -14,7 +14,7 @@ use crate::policy::queue::admission::AdmissionState;
 const TYPING_GRACE_SECONDS: i64 = 60;
 
 /// Returns `reason` if the action is not possible.
-fn unless(is_possible: bool, reason: &str) -> Option<String> {
+fn blocked_unless(is_possible: bool, reason: &str) -> Option<String> {
     (!is_possible).then(|| reason.to_owned())
 }
 
@@ -29,52 +29,56 @@ impl ConsoleAction {
             (_, KeyContext::Terminal) if state.key_context() != KeyContext::Terminal => {
                 Some("that key works only on the Terminal tab".into())
             }
-            (_, KeyContext::Terminal) => {
-                unless(state.run().is_some_and(|run| run.had_workspace() && !run.is_pruned()), "it has no recording")
-            }
+            (_, KeyContext::Terminal) => blocked_unless(
+                state.run().is_some_and(|run| run.had_workspace() && !run.is_pruned()),
+                "it has no recording",
+            ),
             (Self::MarkHunk | Self::MarkFile, _) => {
                 Self::Apply.block_reason(state).or_else(|| Self::Comment.block_reason(state))
             }
             (Self::Edit, _) => Self::Comment
                 .block_reason(state)
                 .or_else(|| Some(require_editable(&state.selected_task()?.task, state.run()).err()?.message)),
-            (Self::OpenAgent | Self::PickAgent, _) => {
-                unless(!state.is_demo, "the demo has no real agent: try `checkrein open` in a project of your own")
-            }
-            (_, KeyContext::Diff) => unless(
+            (Self::OpenAgent | Self::PickAgent, _) => blocked_unless(
+                !state.is_demo,
+                "the demo has no real agent: try `checkrein open` in a project of your own",
+            ),
+            (_, KeyContext::Diff) => blocked_unless(
                 state.diff_layout().is_some_and(|diff_layout| !diff_layout.hunk_positions.is_empty()),
                 "there is no change to read",
             ),
-            (Self::Compare, _) => unless(
+            (Self::Compare, _) => blocked_unless(
                 state.view == View::History && state.history_run().is_some(),
                 "that key works only on a run in History",
             ),
-            (Self::NextNeedingUser, _) => unless(state.next_task_needing_user().is_some(), "nothing needs you"),
-            (Self::Filter, _) => unless(
+            (Self::NextNeedingUser, _) => blocked_unless(state.next_task_needing_user().is_some(), "nothing needs you"),
+            (Self::Filter, _) => blocked_unless(
                 state.filter().is_some() || state.key_context() == KeyContext::Diff,
                 "there is nothing to filter here",
             ),
             (Self::Open, _) if state.view == View::History => {
-                unless(state.history_run().is_some(), "there is no run to open")
+                blocked_unless(state.history_run().is_some(), "there is no run to open")
             }
-            (Self::Deny | Self::DenyWithReason, _) => unless(state.gate_card.is_some(), "no gate is on screen"),
+            (Self::Deny | Self::DenyWithReason, _) => blocked_unless(state.gate_card.is_some(), "no gate is on screen"),
             (Self::ApproveOnce | Self::ApproveForRun | Self::ApproveAlways, _) => match &state.gate_card {
                 Some(card) if card.was_read_to_end => None,
                 Some(_) => Some(format!(
                     "the request continues below: {} shows the rest",
-                    state.ui_config.keymap.name(Self::PageDown)
+                    state.ui_config.keymap.how_to_trigger(Self::PageDown)
                 )),
                 None => Self::Deny.block_reason(state),
             },
-            (Self::PauseAll, _) => unless(admission == AdmissionState::Open, "the queue is already paused or stopped"),
+            (Self::PauseAll, _) => {
+                blocked_unless(admission == AdmissionState::Open, "the queue is already paused or stopped")
+            }
             (Self::ResumeAll, _) => {
                 let is_queue_halted = state.board.shut_down || admission != AdmissionState::Open;
-                unless(
+                blocked_unless(
                     is_queue_halted || state.board.tasks.iter().any(|status| status.paused),
                     "nothing is paused or stopped",
                 )
             }
-            (Self::Shutdown, _) => unless(!state.board.shut_down, "the scheduler is already shut down"),
+            (Self::Shutdown, _) => blocked_unless(!state.board.shut_down, "the scheduler is already shut down"),
             (
                 Self::Open
                 | Self::FullScreen
@@ -110,16 +114,16 @@ impl ConsoleAction {
             None => Some("it has not run".into()),
         };
         match self {
-            Self::EarlierRun => unless(run.is_some_and(|run| run.number > 1), "it has no earlier run"),
+            Self::EarlierRun => blocked_unless(run.is_some_and(|run| run.number > 1), "it has no earlier run"),
             Self::LaterRun => {
-                unless(run.is_some_and(|run| (run.number as usize) < status.runs.len()), "it has no later run")
+                blocked_unless(run.is_some_and(|run| (run.number as usize) < status.runs.len()), "it has no later run")
             }
             // A user who presses this key just after a run has ended will go on typing. Allowing the action keeps those
             // keys from being taken as the console's shortcuts.
             Self::Type => {
                 let seconds_since_end =
                     |run: &Run| run.ended_at().map_or(0, |ended| state.now.duration_since(ended).as_secs());
-                unless(
+                blocked_unless(
                     run.is_some_and(|run| seconds_since_end(run) < TYPING_GRACE_SECONDS),
                     "it is not running, so there is nothing to type into",
                 )
@@ -127,7 +131,7 @@ impl ConsoleAction {
             Self::Apply | Self::Force => require_appliable(task, run).err().map(|error| error.message),
             Self::Discard => require_undecided_change(task, run).err().map(|error| error.message),
             Self::Branch => require_branchable(task, run).err().map(|error| error.message),
-            Self::Undo => unless(
+            Self::Undo => blocked_unless(
                 run.is_some_and(|run| {
                     run.is_in_working_tree()
                         && run.pending_operation().is_none()
@@ -137,12 +141,15 @@ impl ConsoleAction {
             )
             .or_else(missing_evidence),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
-            Self::Resolve => {
-                unless(unresolved_action(task, &status.runs).is_some(), "none of its actions needs to be resolved")
+            Self::Resolve => blocked_unless(
+                unresolved_action(task, &status.runs).is_some(),
+                "none of its actions needs to be resolved",
+            ),
+            Self::Pause => blocked_unless(is_unfinished, "it is not running"),
+            Self::Kill => blocked_unless(is_unfinished || task.state == TaskState::Queued, "it is not running"),
+            Self::Export => {
+                blocked_unless(!run.is_some_and(Run::is_live), "it is still running").or_else(missing_evidence)
             }
-            Self::Pause => unless(is_unfinished, "it is not running"),
-            Self::Kill => unless(is_unfinished || task.state == TaskState::Queued, "it is not running"),
-            Self::Export => unless(!run.is_some_and(Run::is_live), "it is still running").or_else(missing_evidence),
             Self::Audit | Self::FullScreen | Self::Shell => missing_evidence(),
             _ => None,
         }

@@ -27,9 +27,9 @@ pub enum EngineCommand {
     },
     Add(Box<TaskInput>),
     /// Opens an agent in a project. With no name, it opens the default agent.
-    Open(PathBuf, Option<String>),
+    OpenAgent(PathBuf, Option<String>),
     /// Adds a task once the user has decided whether to trust the edits to the project's `.checkrein/` files.
-    Start {
+    AddAfterTrustDialog {
         task: Box<NewTask>,
         trusts_edits: bool,
     },
@@ -52,7 +52,7 @@ pub enum EngineCommand {
     SetPaused(Target, bool),
     ResumeAll,
     /// Quits the console. This only appears in a confirmation dialog, and the console handles it without the engine.
-    Leave,
+    Quit,
 }
 
 /// A task that is about to be added, with the project's `.checkrein/` files as they were when it was read.
@@ -95,11 +95,11 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         }
         EngineCommand::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
         EngineCommand::Add(input) => return add_or_ask_for_trust(engine, *input, messages),
-        EngineCommand::Open(project, agent) => {
+        EngineCommand::OpenAgent(project, agent) => {
             let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
             return add_or_ask_for_trust(engine, TaskInput { project, flags, extra_keys: String::new() }, messages);
         }
-        EngineCommand::Start { mut task, trusts_edits } => {
+        EngineCommand::AddAfterTrustDialog { mut task, trusts_edits } => {
             let trusted = if trusts_edits { task.library.trust() } else { Ok(()) };
             let added = trusted.and_then(|()| add(engine, &task));
             return report_added(&task.input, added, task.library.project_files.warning(), messages);
@@ -127,7 +127,7 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             }
             return Ok(Some(format!("{run} is intact: {events} events, ending in {head}")));
         }
-        EngineCommand::Leave => Ok(()),
+        EngineCommand::Quit => Ok(()),
         EngineCommand::PauseAll => engine.controls().pause_all(),
         EngineCommand::Shutdown => engine.controls().shut_down(),
         EngineCommand::Undo(target) => engine.undo(&target).map(drop),

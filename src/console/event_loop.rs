@@ -78,7 +78,7 @@ pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) ->
     let _config_watcher = ui_config::watch(user_paths, messages.clone());
     let readers = Readers::new(paths.clone(), messages.clone());
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
-    let tty = Tty::take(state.ui_config.captures_mouse).cannot("take over the terminal")?;
+    let tty = Tty::take_over(state.ui_config.captures_mouse).cannot("take over the terminal")?;
     let mut console = Console {
         paths,
         state,
@@ -151,7 +151,7 @@ impl Console<'_> {
                     self.state.replay.advance(REPLAY_FRAME);
                     Vec::new()
                 }
-                _ = ticks.tick(), if self.state.has_clock() => {
+                _ = ticks.tick(), if self.state.needs_timer() => {
                     self.state.ticks += 1;
                     Vec::new()
                 }

@@ -88,7 +88,7 @@ impl Keymap {
         }
         let keymap = Self([chosen, defaults].concat());
         for action in [ConsoleAction::KillSwitch, ConsoleAction::Palette, ConsoleAction::Quit] {
-            if keymap.key(action).is_none()
+            if keymap.key_name(action).is_none()
                 && let Some(binding) = action.binding()
             {
                 return Err(Error::usage(format!("[console.keys] leaves {} with no key", binding.name))
@@ -110,14 +110,14 @@ impl Keymap {
     }
 
     /// Returns the name of the action's first key, if it has one.
-    pub fn key(&self, action: ConsoleAction) -> Option<String> {
+    pub fn key_name(&self, action: ConsoleAction) -> Option<String> {
         self.0.iter().find(|(_, binding)| binding.action == action).map(|(key, _)| key.to_string())
     }
 
     /// Returns how to trigger the action, for use in a sentence. This is its key, or else `:` and its name in the
     /// palette.
-    pub fn name(&self, action: ConsoleAction) -> String {
-        self.key(action).or_else(|| Some(format!(":{}", action.binding()?.name))).unwrap_or_default()
+    pub fn how_to_trigger(&self, action: ConsoleAction) -> String {
+        self.key_name(action).or_else(|| Some(format!(":{}", action.binding()?.name))).unwrap_or_default()
     }
 }
 

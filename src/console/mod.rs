@@ -40,7 +40,7 @@ pub enum StartScreen {
     /// The terminal of a running task.
     Attach(Box<Target>),
     /// The terminal of an agent that `checkrein open` has just started.
-    Session(Box<Target>),
+    OpenedAgent(Box<Target>),
     Replay(Box<Target>),
 }
 
@@ -54,7 +54,7 @@ pub fn require_terminal() -> Result<()> {
 }
 
 /// Checks that the theme and the keys in `settings` are valid.
-pub fn check(paths: &Paths, settings: &Settings) -> Result<()> {
+pub fn validate_ui_config(paths: &Paths, settings: &Settings) -> Result<()> {
     UiConfig::of(paths, &settings.console).map(drop)
 }
 
@@ -90,7 +90,7 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
         (StartScreen::Demo { .. }, _) => {
             "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into()
         }
-        (StartScreen::Attach(_) | StartScreen::Session(_) | StartScreen::Replay(_), _) | (_, 0) => return Ok(()),
+        (StartScreen::Attach(_) | StartScreen::OpenedAgent(_) | StartScreen::Replay(_), _) | (_, 0) => return Ok(()),
         _ => format!(
             "{} will keep running without the console. `checkrein` opens it again.",
             text::count(active, "task")

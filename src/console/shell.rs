@@ -42,7 +42,7 @@ pub fn open(engine: &Engine, task: &Task, run: &Run) -> Result<Option<u8>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the shell")?;
     // The terminal is never dropped, because its destructor would panic after a hang-up. `Tty` restores it instead.
     let mut terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
-    let _tty = Tty::take(false).cannot("take over the terminal")?;
+    let _tty = Tty::take_over(false).cannot("take over the terminal")?;
     let status = runtime.block_on(async {
         let mut ended = tokio::task::spawn_blocking(wait_for_exit);
         let mut events = EventStream::new();

@@ -26,7 +26,7 @@ pub struct Tty {
 
 impl Tty {
     /// Takes over the terminal, and makes a panic on this thread restore it before the message is printed.
-    pub fn take(captures_mouse: bool) -> io::Result<Self> {
+    pub fn take_over(captures_mouse: bool) -> io::Result<Self> {
         // With NO_COLOR set, crossterm would drop bold and reverse too. The mono theme already leaves out the colours.
         crossterm::style::force_color_output(true);
         let earlier_hook = std::panic::take_hook();

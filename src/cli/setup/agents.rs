@@ -12,7 +12,7 @@ use crate::engine::{AgentResolver, plain_submitter};
 use crate::error::{Error, Result};
 
 pub fn agents(selected_project: Option<&Path>, json: bool) -> Result<()> {
-    let (paths, library) = roles::open(selected_project)?;
+    let (paths, library) = roles::open_library(selected_project)?;
     roles::warn_of_untrusted(&library);
     let resolver = AgentResolver { paths: &paths, library: &library, consent: &|_| false };
     let submitter = plain_submitter();

@@ -27,7 +27,7 @@ pub fn init(selected_project: Option<&Path>, yes: bool) -> Result<()> {
     print_survey(&survey)?;
     let mut granted = Vec::new();
     for offer in &survey.offers {
-        if ask(offer, yes)? {
+        if ask_to_grant(offer, yes)? {
             granted.push(offer.grant.clone());
         }
     }
@@ -56,7 +56,7 @@ fn print_survey(ProjectSurvey { toolchains, agents, .. }: &ProjectSurvey) -> Res
 
 /// Asks whether to grant one permission. An empty answer takes the safe choice, and `use_default` takes it without
 /// asking.
-fn ask(GrantOffer { question, if_yes, if_no, is_safe, .. }: &GrantOffer, use_default: bool) -> Result<bool> {
+fn ask_to_grant(GrantOffer { question, if_yes, if_no, is_safe, .. }: &GrantOffer, use_default: bool) -> Result<bool> {
     output::line("")?;
     if use_default {
         let (answer, consequence) = if *is_safe { ("Yes", if_yes) } else { ("No", if_no) };

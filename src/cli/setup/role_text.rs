@@ -19,7 +19,7 @@ fn source<'a>(role: &'a Role, key: &str) -> &'a str {
 }
 
 /// Returns a role as `roles --json` prints it. Durations are in seconds.
-pub fn json(role: &Role) -> Value {
+pub fn role_object(role: &Role) -> Value {
     let seconds = |duration: Option<std::time::Duration>| duration.map(|duration| duration.as_secs_f64());
     let mut value = json!({
         "name": role.name,
@@ -56,7 +56,7 @@ pub fn json(role: &Role) -> Value {
 }
 
 /// Prints one row for each role.
-pub fn table(roles: &[Role]) -> Result<()> {
+pub fn print_table(roles: &[Role]) -> Result<()> {
     let rows = roles.iter().map(|role| {
         let [writes, commands, network] = role.summary();
         [role.name.clone(), writes, commands, network, source(role, "").to_owned()]

@@ -22,7 +22,7 @@ use crate::engine::{self, Engine, ExplainSubject};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Opens the role and agent definitions of the selected project, or else of the current directory's project.
-pub fn open(selected_project: Option<&Path>) -> Result<(Paths, DefinitionLibrary)> {
+pub fn open_library(selected_project: Option<&Path>) -> Result<(Paths, DefinitionLibrary)> {
     let paths = Paths::from_environment()?;
     let library = DefinitionLibrary::open(&paths, &project::find(selected_project)?);
     Ok((paths, library))
@@ -75,7 +75,7 @@ pub fn warn_of_unknown_limits(paths: &Paths, library: &DefinitionLibrary) {
 
 /// Lists the roles, or prints the role called `name` in full.
 pub fn roles(selected_project: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
-    let (paths, library) = open(selected_project)?;
+    let (paths, library) = open_library(selected_project)?;
     warn_of_untrusted(&library);
     let Some(name) = name else {
         // One broken file must not hide the rest.
@@ -88,9 +88,9 @@ pub fn roles(selected_project: Option<&Path>, name: Option<&str>, json: bool) ->
             }
         }
         if json {
-            output::json(&roles.iter().map(role_text::json).collect::<Vec<_>>())?;
+            output::json(&roles.iter().map(role_text::role_object).collect::<Vec<_>>())?;
         } else {
-            role_text::table(&roles)?;
+            role_text::print_table(&roles)?;
         }
         return match first_error {
             Some(error) => Err(error),
@@ -99,13 +99,13 @@ pub fn roles(selected_project: Option<&Path>, name: Option<&str>, json: bool) ->
     };
     let role = role::load(&library, name)?;
     let answers = answers::load(&paths, &library.project, name)?;
-    if json { output::json(&role_text::json(&role)) } else { role_text::print_details(&role, &answers) }
+    if json { output::json(&role_text::role_object(&role)) } else { role_text::print_details(&role, &answers) }
 }
 
 /// Prints what a role decides about one command, file or host, and the rule that decides it.
 pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> Result<()> {
     let ExplainArguments { role, write, delete, host, command, json } = arguments;
-    let (paths, library) = open(selected_project)?;
+    let (paths, library) = open_library(selected_project)?;
     warn_of_untrusted(&library);
     // Drafting a dummy task selects the same role that a task added here would get.
     let role =
@@ -134,7 +134,7 @@ pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> 
 
 /// Prints the project's `.checkrein/` files and trusts them as they are now, or revokes that trust.
 pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result<()> {
-    let (_, mut library) = open(selected_project)?;
+    let (_, mut library) = open_library(selected_project)?;
     let directory = library.project.join(".checkrein");
     if revoke {
         library.project_files.revoke()?;
@@ -186,15 +186,16 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
 
 /// Checks each file and prints the results. The exit code is that of a usage error if any file is invalid.
 pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) -> Result<ExitCode> {
-    let (paths, mut library) = open(selected_project)?;
+    let (paths, mut library) = open_library(selected_project)?;
     // Nothing runs, so a project's files can be checked against each other before they are trusted.
     let trust_warning = library.project_files.warning();
     // A file that cannot be read is reported below, if it is among those to check.
     let _ = library.project_files.assume_trusted();
     let check = |file: &PathBuf| match validate::validate(file, &library) {
-        ("config", Ok(())) => {
-            ("config", TomlSource::read(file).and_then(|source| console::check(&paths, &Settings::read(&source)?)))
-        }
+        ("config", Ok(())) => (
+            "config",
+            TomlSource::read(file).and_then(|source| console::validate_ui_config(&paths, &Settings::read(&source)?)),
+        ),
         result => result,
     };
     let results: Vec<_> = files.iter().map(|file| (file.display(), check(file))).collect();

@@ -30,7 +30,7 @@ pub fn open(
     if !task.state.is_active() {
         return Ok(ExitCode::FAILURE);
     }
-    console::open(engine.paths().clone(), StartScreen::Session(Box::new(engine.latest(task.key)?)))?;
+    console::open(engine.paths().clone(), StartScreen::OpenedAgent(Box::new(engine.latest(task.key)?)))?;
 
     let Target { task, run, .. } = engine.latest(task.key)?;
     if task.state.is_active() && run.is_none_or(|run| run.ending().is_none()) {

@@ -31,19 +31,19 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     }
     let task = &status.task;
     output::line(format_args!("{}: {}", task.id, task.state))?;
-    field("project", [task.project.display().to_string()])?;
-    field("role", [task.role.name.clone()])?;
-    field("goal", task.spec.goal.clone())?;
-    field("command", task.spec.command.as_ref().map(TaskCommand::line))?;
-    field(
+    print_field("project", [task.project.display().to_string()])?;
+    print_field("role", [task.role.name.clone()])?;
+    print_field("goal", task.spec.goal.clone())?;
+    print_field("command", task.spec.command.as_ref().map(TaskCommand::line))?;
+    print_field(
         "agent",
         task.resolved_agent.agent.as_ref().map(|agent| format!("{} ({})", agent.name, agent.program.display())),
     )?;
-    field("from", task.spec.from.clone())?;
-    field("after", Some(task.spec.after.join(", ")))?;
-    field("claims", Some(task.spec.claims.join(", ")))?;
-    field("every", task.spec.every.map(text::duration))?;
-    field("waits for", status.waiting_for.clone())?;
+    print_field("from", task.spec.from.clone())?;
+    print_field("after", Some(task.spec.after.join(", ")))?;
+    print_field("claims", Some(task.spec.claims.join(", ")))?;
+    print_field("every", task.spec.every.map(text::duration))?;
+    print_field("waits for", status.waiting_for.clone())?;
     match status.runs.split_last() {
         Some((latest, earlier)) if task.spec.is_long() => print_rounds(engine, &status, earlier, latest),
         _ => status.runs.iter().try_for_each(|run| print_run(engine, &status, run)),
@@ -58,9 +58,9 @@ fn print_rounds(engine: &Engine, status: &TaskStatus, earlier: &[Run], latest: &
         format!("{} {}: {}", feature.symbol(), feature.id, text::escape_invisible(&detail))
     };
     if let Some(last_round) = status.runs.iter().rfind(|run| run.round.is_some()) {
-        field("features", engine.features(task, last_round)?.into_iter().map(feature_line))?;
+        print_field("features", engine.features(task, last_round)?.into_iter().map(feature_line))?;
     }
-    field(
+    print_field(
         "rounds",
         earlier.iter().map(|run| {
             text::escape_invisible(&format!(
@@ -80,21 +80,21 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     let duration = text::elapsed(run.started_at, run.ended_at().unwrap_or_else(Timestamp::now));
     output::line("")?;
     output::line(format_args!("{id}: {} ({duration})", summary::headline(run)))?;
-    field("ports", run.published_ports().iter().map(ToString::to_string))?;
-    field("built on", Some(run.start.built_on.join(", ")))?;
-    field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
-    field("used", run.usage.map(|usage| usage.to_string()))?;
-    field("left out", left_out_lines(run, &id))?;
-    field("said", summary::report_lines(run))?;
-    field("found", finding_lines(engine, run))?;
-    field("files", file_lines(engine, run)?)?;
+    print_field("ports", run.published_ports().iter().map(ToString::to_string))?;
+    print_field("built on", Some(run.start.built_on.join(", ")))?;
+    print_field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
+    print_field("used", run.usage.map(|usage| usage.to_string()))?;
+    print_field("left out", left_out_lines(run, &id))?;
+    print_field("said", summary::report_lines(run))?;
+    print_field("found", finding_lines(engine, run))?;
+    print_field("files", file_lines(engine, run)?)?;
     if run.is_partial() && require_appliable(task, Some(run)).is_ok() {
-        field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
+        print_field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
     if run.phase() == Phase::Finished && !run.is_pruned() && require_undecided_change(task, Some(run)).is_ok() {
         let failed_again = run.findings_before_write().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
-        field(
+        print_field(
             "next",
             [format!("checkrein diff {id}, then apply {id}{force} [--branch NAME], retry {id} or discard {id}")],
         )?;
@@ -148,7 +148,7 @@ fn file_lines(engine: &Engine, run: &Run) -> Result<Vec<String>> {
 }
 
 /// Prints each line of `values`, with `name` as a label beside the first. Prints nothing if there are no lines.
-fn field(name: &str, values: impl IntoIterator<Item = String>) -> Result<()> {
+fn print_field(name: &str, values: impl IntoIterator<Item = String>) -> Result<()> {
     let mut label = name;
     for value in values {
         for line in value.lines() {

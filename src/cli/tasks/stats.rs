@@ -28,7 +28,7 @@ pub fn stats(context: &CommandContext, json: bool) -> Result<()> {
     });
     let all: Vec<_> = [("all".to_owned(), &summary.all)].into_iter().chain(named).collect();
     let outcomes = all.iter().map(|(name, stats)| {
-        let gates = format!("{}, {}", stats.gates, seconds(stats.seconds_waited));
+        let gates = format!("{}, {}", stats.gates, format_seconds(stats.seconds_waited));
         [
             name.clone(),
             share(stats.verified, stats.runs),
@@ -44,7 +44,9 @@ pub fn stats(context: &CommandContext, json: bool) -> Result<()> {
             .chain(outcomes),
     )?;
     output::line("")?;
-    let efforts = all.iter().map(|(name, stats)| [name.clone(), effort(&stats.first_tries), effort(&stats.retries)]);
+    let efforts = all
+        .iter()
+        .map(|(name, stats)| [name.clone(), describe_totals(&stats.first_tries), describe_totals(&stats.retries)]);
     output::table([["", "FIRST TRIES", "RETRIES"].map(String::from)].into_iter().chain(efforts))
 }
 
@@ -80,22 +82,27 @@ pub fn trial(
         return output::json(&json!({ "all": all, "tasks": per_task.into_iter().collect::<BTreeMap<_, _>>() }));
     }
     let rows = per_task.into_iter().chain([("all".into(), all)]).map(|(name, stats)| {
-        [name, share(stats.verified, stats.runs), share(stats.false_done, stats.said_done), effort(&stats.first_tries)]
+        [
+            name,
+            share(stats.verified, stats.runs),
+            share(stats.false_done, stats.said_done),
+            describe_totals(&stats.first_tries),
+        ]
     });
     output::table([["TASK", "VERIFIED", "FALSE DONE", "IN ALL"].map(String::from)].into_iter().chain(rows))
 }
 
 /// Describes the number, time and cost of some runs.
-fn effort(RunTotals { runs, seconds: time, cost, runs_of_unknown_cost }: &RunTotals) -> String {
+fn describe_totals(RunTotals { runs, seconds: time, cost, runs_of_unknown_cost }: &RunTotals) -> String {
     let cost = cost
         .map(|cost| format!(", {}{}", text::dollars(cost), if *runs_of_unknown_cost > 0 { " and more" } else { "" }));
     if *runs == 0 {
         "-".into()
     } else {
-        format!("{}, {}{}", text::count(*runs as usize, "run"), seconds(*time), cost.unwrap_or_default())
+        format!("{}, {}{}", text::count(*runs as usize, "run"), format_seconds(*time), cost.unwrap_or_default())
     }
 }
 
-fn seconds(count: f64) -> String {
+fn format_seconds(count: f64) -> String {
     text::duration(Duration::try_from_secs_f64(count).unwrap_or_default())
 }

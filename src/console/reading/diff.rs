@@ -100,7 +100,7 @@ impl PartialEq for FileDiff {
 
 /// Reads the diff of each file that a run changed, and reuses those in `cached` that are still the same. `on_progress`
 /// gets the number of files that are done, and the total.
-pub fn files(
+pub fn read_files(
     engine: &Engine,
     run: RunKey,
     cached: &[Arc<FileDiff>],
@@ -232,7 +232,7 @@ impl FileDiff {
             }
             growth = new_number as isize - old_number as isize;
             self.hunks.push((hunk.heading, start..self.lines.len()));
-            for pair in self.pairs(start..self.lines.len()) {
+            for pair in self.side_by_side_pairs(start..self.lines.len()) {
                 if let [Some(removed), Some(added)] = pair
                     && removed != added
                 {
@@ -246,12 +246,12 @@ impl FileDiff {
     }
 
     /// Returns the number of lines that have this sign.
-    pub fn count(&self, sign: char) -> usize {
+    pub fn count_lines(&self, sign: char) -> usize {
         self.lines.iter().filter(|line| line.sign == sign).count()
     }
 
     /// Returns one hunk as the text of a patch.
-    pub fn quote(&self, hunk: usize) -> String {
+    pub fn hunk_text(&self, hunk: usize) -> String {
         let (heading, lines) = self.hunks.get(hunk - 1).cloned().unwrap_or_default();
         let mut patch = heading;
         for line in &self.lines[lines] {
@@ -262,7 +262,7 @@ impl FileDiff {
 
     /// Pairs up a range of lines for the side-by-side view. Each removed line is beside the added line at the same
     /// position, and a context line is beside itself.
-    fn pairs(&self, Range { mut start, end }: Range<usize>) -> Vec<[Option<usize>; 2]> {
+    fn side_by_side_pairs(&self, Range { mut start, end }: Range<usize>) -> Vec<[Option<usize>; 2]> {
         let mut pairs = Vec::new();
         while start < end {
             let count_consecutive =
@@ -383,7 +383,7 @@ fn push_hunk(rows: &mut Vec<DiffRow>, file: &FileDiff, lines: Range<usize>, text
         rows.extend(lines.flat_map(segments).map(DiffRow::Unified));
         return;
     }
-    for [old_line, new_line] in file.pairs(lines) {
+    for [old_line, new_line] in file.side_by_side_pairs(lines) {
         let mut old = segments_or_none(old_line).into_iter();
         let mut new = segments_or_none(new_line).into_iter();
         loop {

@@ -168,7 +168,7 @@ fn read(
         DataRequest::Diff { run, width, is_split, .. } => {
             let on_progress =
                 |done, total| drop(messages.send(ConsoleMessage::Data(LoadedData::Progress(done, total))));
-            cache.files = diff::files(engine, run, &cache.files, on_progress)?;
+            cache.files = diff::read_files(engine, run, &cache.files, on_progress)?;
             LoadedData::Diff(diff::DiffLayout::new(run, cache.files.clone(), width, is_split))
         }
         DataRequest::Colours(files) => {
@@ -181,7 +181,7 @@ fn read(
             LoadedData::Outputs(outputs.into_iter().map(|digest| (digest, last_lines(engine, digest))).collect())
         }
         DataRequest::Claims(_) => LoadedData::Claims(Box::new(overview::claims_data(engine)?)),
-        DataRequest::Roles(project, _) => LoadedData::Roles(overview::roles(engine, project)?),
+        DataRequest::Roles(project, _) => LoadedData::Roles(overview::roles_data(engine, project)?),
         DataRequest::History(search, _) => {
             let runs = engine.search_history(&search.split_whitespace().take(12).collect::<Vec<_>>(), MAX_HISTORY)?;
             LoadedData::History(search, runs)

@@ -46,16 +46,16 @@ pub struct FormOptions {
     pub agents: Vec<String>,
     pub roles: Vec<String>,
     /// The suggested check, which is empty if the project's defaults have checks.
-    pub check: String,
+    pub suggested_check: String,
     /// The checks in the project's defaults.
-    pub inherited: Vec<String>,
+    pub inherited_checks: Vec<String>,
 }
 
 pub fn claims_data(engine: &Engine) -> Result<ClaimsData> {
     Ok(ClaimsData { claims: engine.claims()?, queue: engine.queue_snapshot()? })
 }
 
-pub fn roles(engine: &Engine, project: PathBuf) -> Result<RolesData> {
+pub fn roles_data(engine: &Engine, project: PathBuf) -> Result<RolesData> {
     let paths = engine.paths();
     let library = DefinitionLibrary::open(paths, &project);
     let load = |name: &str| Ok((role::load(&library, name)?, answers::load(paths, &project, name)?));
@@ -101,7 +101,7 @@ pub fn form_options(engine: &Engine, project: PathBuf) -> FormOptions {
     FormOptions {
         agents,
         roles,
-        check: if inherited.is_empty() { tests.join(" && ") } else { String::new() },
-        inherited,
+        suggested_check: if inherited.is_empty() { tests.join(" && ") } else { String::new() },
+        inherited_checks: inherited,
     }
 }

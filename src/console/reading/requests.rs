@@ -134,7 +134,7 @@ impl ConsoleState {
                 // The user may already have stopped waiting for the agent, with Ctrl-].
                 if matches!(self.mode, ConsoleMode::Typing(_)) {
                     self.view = View::Tasks;
-                    self.is_open = true;
+                    self.is_task_open = true;
                     self.came_from = View::Tasks;
                     self.is_attaching = true;
                     self.select(task, None);
@@ -150,7 +150,10 @@ impl ConsoleState {
             // The user has moved on to something else, which a dialog must not interrupt. The task is added with the
             // files as they were last trusted.
             ConsoleMessage::AskTrust(task) => {
-                return vec![Effect::Command(Box::new(EngineCommand::Start { task, trusts_edits: false }))];
+                return vec![Effect::Command(Box::new(EngineCommand::AddAfterTrustDialog {
+                    task,
+                    trusts_edits: false,
+                }))];
             }
             ConsoleMessage::Opened(Err(error)) => {
                 self.mode = ConsoleMode::Browsing;
@@ -223,7 +226,7 @@ impl ConsoleState {
                     let item = |name: String| PickerItem {
                         label: name.clone(),
                         detail: String::new(),
-                        pick: PickerTarget::Agent(name),
+                        target: PickerTarget::Agent(name),
                     };
                     picker.items = form_options.agents.into_iter().map(item).collect();
                 }
@@ -302,7 +305,7 @@ impl ConsoleState {
             self.replay = Default::default();
         }
         let has_agent_quit =
-            |status: &TaskStatus| self.is_session && status.runs.last().is_some_and(|run| run.ending().is_some());
+            |status: &TaskStatus| self.is_opened_agent && status.runs.last().is_some_and(|run| run.ending().is_some());
         let is_over = self.is_single_task
             && matches!(self.mode, ConsoleMode::Typing(_))
             && self.selected_task().is_some_and(|status| !status.task.state.is_active() || has_agent_quit(status));

@@ -51,8 +51,8 @@ impl GateCard {
 pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
     let is_prose = matches!(request.kind, GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature);
     let wrap_line = if is_prose { wrap::words } else { wrap::exactly };
-    let wrap_indented = |line: &str| wrap_line(&without_padding(line), width.saturating_sub(2).max(1));
-    let mut lines = wrap_line(&without_padding(&request.subject), width);
+    let wrap_indented = |line: &str| wrap_line(&collapse_repeats(line), width.saturating_sub(2).max(1));
+    let mut lines = wrap_line(&collapse_repeats(&request.subject), width);
     if request.kind == GateKind::Action
         && let Some(script) = &request.program
     {
@@ -63,7 +63,7 @@ pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
         }
     }
     if let Some(reason) = &request.reason {
-        lines.extend(wrap::words(&format!("“{}”", without_padding(reason)), width));
+        lines.extend(wrap::words(&format!("“{}”", collapse_repeats(reason)), width));
     }
     if let Some(document) = &request.document {
         for line in document.lines().filter(|line| !line.trim().is_empty()) {
@@ -75,7 +75,7 @@ pub fn lines(request: &GateRequest, width: usize) -> Vec<String> {
 
 /// Replaces each long repetition of one character with a count, so that padding cannot push the rest of a command out
 /// of sight.
-fn without_padding(command: &str) -> String {
+fn collapse_repeats(command: &str) -> String {
     const MAX_REPEATS: usize = 24;
     let characters: Vec<char> = command.chars().collect();
     let shown = characters.chunk_by(|a, b| a == b).map(|repeated| match repeated {

@@ -67,8 +67,8 @@ impl NewTaskForm {
     /// Sets the options, and fills in the suggested check unless the user has typed another.
     pub fn set_options(&mut self, offered: FormOptions) {
         let check = &mut self.texts[FormField::Check as usize];
-        if check.value() == self.offered.as_ref().map_or("", |earlier| &earlier.check) {
-            *check = offered.check.as_str().into();
+        if check.value() == self.offered.as_ref().map_or("", |earlier| &earlier.suggested_check) {
+            *check = offered.suggested_check.as_str().into();
         }
         self.offered = Some(offered);
     }

@@ -52,7 +52,7 @@ pub struct ConsoleState {
     pub tab: Tab,
     /// Whether the user has opened the selected task, as with Enter. Its pane then covers the list, and the arrow keys
     /// move within its tab. This is unrelated to `checkrein open`.
-    pub is_open: bool,
+    pub is_task_open: bool,
     /// Whether the selected task's terminal fills the whole screen.
     pub is_full_screen: bool,
     /// The view that Esc returns to from an open task.
@@ -75,7 +75,7 @@ pub struct ConsoleState {
     pub history: HistoryState,
     pub gate_card: Option<GateCard>,
     /// The request of the gate on screen, wrapped for its card.
-    pub gate_lines: WrappedRequest,
+    pub wrapped_request: WrappedRequest,
     /// The last key and when it was pressed, if it was a key that answers a gate.
     pub last_answer_key: Option<(KeyCode, Instant)>,
     /// A message in the footer, which the next key clears.
@@ -96,7 +96,7 @@ pub struct ConsoleState {
     pub is_single_task: bool,
     /// Whether that terminal belongs to an agent that `checkrein open` has just started. Ctrl-] then shows the rest of
     /// the console instead of quitting, so that the user can apply the change.
-    pub is_session: bool,
+    pub is_opened_agent: bool,
     /// The project in which the console was opened.
     pub project: PathBuf,
     /// Short names for long directories, such as `~` for the home directory.
@@ -231,11 +231,11 @@ impl ConsoleState {
                 state.tour = has_tour.then(Tour::default);
                 state.short_names.push(("demo", directory.to_string_lossy().into_owned()));
             }
-            StartScreen::Attach(target) | StartScreen::Session(target) | StartScreen::Replay(target) => {
+            StartScreen::Attach(target) | StartScreen::OpenedAgent(target) | StartScreen::Replay(target) => {
                 state.project = target.task.project.clone();
                 state.selected = Some(target.task.key);
-                state.is_session = matches!(start_screen, StartScreen::Session(_));
-                state.is_open = true;
+                state.is_opened_agent = matches!(start_screen, StartScreen::OpenedAgent(_));
+                state.is_task_open = true;
                 state.is_full_screen = true;
                 state.is_single_task = true;
                 if matches!(start_screen, StartScreen::Replay(_)) {
@@ -307,7 +307,7 @@ impl ConsoleState {
     /// Returns each task, run and cell on the page of the grid that has the selected task.
     pub fn grid_cells(&self) -> Vec<(&TaskStatus, &Run, Rect)> {
         let tasks = self.working_tasks();
-        let cells = self.panes().cells(tasks.len());
+        let cells = self.panes().grid_areas(tasks.len());
         let selected_index = tasks.iter().position(|status| Some(status.task.key) == self.selected).unwrap_or(0);
         let page = tasks.into_iter().skip(selected_index / cells.len().max(1) * cells.len());
         page.zip(cells).filter_map(|(status, cell)| Some((status, status.runs.last()?, cell))).collect()
@@ -330,7 +330,7 @@ impl ConsoleState {
     pub fn filter(&self) -> Option<&String> {
         match (self.view, self.tab) {
             (View::History, _) if self.history.marked.len() < 2 => Some(&self.history.search),
-            (View::Tasks, _) if !self.is_open => Some(&self.list_filter),
+            (View::Tasks, _) if !self.is_task_open => Some(&self.list_filter),
             (View::Tasks, Tab::Terminal | Tab::Activity) => Some(&self.search),
             _ => None,
         }
@@ -338,7 +338,10 @@ impl ConsoleState {
 
     /// Returns the warning for the line below the header, if there is one.
     pub fn banner(&self) -> Option<String> {
-        let until = format!("Nothing starts until you press {}.", self.ui_config.keymap.name(ConsoleAction::ResumeAll));
+        let until = format!(
+            "Nothing starts until you press {}.",
+            self.ui_config.keymap.how_to_trigger(ConsoleAction::ResumeAll)
+        );
         let has_unfiltered_run = || {
             let mut runs = self.board.tasks.iter().flat_map(|status| &status.runs);
             runs.any(|run| run.observed.is_unfiltered && run.is_live())
@@ -404,7 +407,7 @@ impl ConsoleState {
     }
 
     /// Returns whether anything on screen changes with the time, and so needs the timer.
-    pub fn has_clock(&self) -> bool {
+    pub fn needs_timer(&self) -> bool {
         self.board.tasks.iter().any(|status| status.runs.iter().any(|run| run.phase() != Phase::Finished))
     }
 
@@ -415,7 +418,7 @@ impl ConsoleState {
 
     /// Returns the project for a new task. That is the one in which the console was opened, except in the demo or if
     /// there is none.
-    pub fn project_for_new(&self) -> PathBuf {
+    pub fn project_for_new_task(&self) -> PathBuf {
         if self.is_demo || self.project.as_os_str().is_empty() { self.current_project() } else { self.project.clone() }
     }
 
@@ -476,9 +479,9 @@ impl ConsoleState {
         self.now = now;
         let width = self.panes().text_width();
         if let Some(gate) = self.gate()
-            && (self.gate_lines.gate != gate.id || self.gate_lines.width != width)
+            && (self.wrapped_request.gate != gate.id || self.wrapped_request.width != width)
         {
-            self.gate_lines = WrappedRequest { gate: gate.id, width, lines: card::lines(&gate.request, width) };
+            self.wrapped_request = WrappedRequest { gate: gate.id, width, lines: card::lines(&gate.request, width) };
         }
         let on_screen = match self.gate() {
             Some(gate) if matches!(self.mode, ConsoleMode::Browsing) && view::has_room_for_card(self) => Some(gate.id),

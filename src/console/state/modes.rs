@@ -94,7 +94,7 @@ pub struct PickerItem {
     pub label: String,
     /// The text at the right end of the item's row.
     pub detail: String,
-    pub pick: PickerTarget,
+    pub target: PickerTarget,
 }
 
 /// What picking an item selects.

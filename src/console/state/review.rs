@@ -23,7 +23,7 @@ struct HunkComment {
 }
 
 /// Returns the key of each hunk of a file. A file with no hunks counts as one.
-fn hunks(file: &FileDiff) -> impl Iterator<Item = (RelPath, usize)> + Clone {
+fn hunk_keys(file: &FileDiff) -> impl Iterator<Item = (RelPath, usize)> + Clone {
     (1..=file.hunks.len().max(1)).map(|hunk| (file.change.path.clone(), hunk))
 }
 
@@ -50,8 +50,8 @@ impl DiffReview {
     }
 
     /// Marks or unmarks one hunk, or with `None` every hunk of the file.
-    pub fn toggle(&mut self, file: &FileDiff, hunk: Option<usize>) {
-        let selected = hunks(file).filter(|(_, number)| hunk.is_none_or(|hunk| hunk == *number));
+    pub fn toggle_mark(&mut self, file: &FileDiff, hunk: Option<usize>) {
+        let selected = hunk_keys(file).filter(|(_, number)| hunk.is_none_or(|hunk| hunk == *number));
         if selected.clone().all(|key| self.marks.contains(&key)) {
             for key in selected {
                 self.marks.remove(&key);
@@ -81,7 +81,7 @@ impl DiffReview {
         let key = (file.change.path.clone(), hunk);
         match comment {
             Some(text) => {
-                let quote = text::abridge(&file.quote(hunk), MAX_QUOTE_BYTES);
+                let quote = text::abridge(&file.hunk_text(hunk), MAX_QUOTE_BYTES);
                 self.comments.insert(key, HunkComment { text, quote })
             }
             None => self.comments.remove(&key),
@@ -89,7 +89,7 @@ impl DiffReview {
     }
 
     /// Returns the message for a retry: the `general` text, and then each comment below a quote of its hunk.
-    pub fn message(&self, general: Option<String>) -> Option<String> {
+    pub fn retry_message(&self, general: Option<String>) -> Option<String> {
         let mut paragraphs = Vec::new();
         if let Some(general) = general {
             paragraphs.push(general);

@@ -109,7 +109,7 @@ impl TourStep {
         let target = index_of(self.status(state).map(|status| status.task.key));
         let current = index_of(state.selected);
         let name = self.task.unwrap_or_default();
-        if state.is_full_screen || (target != current && (state.is_open || target.is_none())) {
+        if state.is_full_screen || (target != current && (state.is_task_open || target.is_none())) {
             return Some((ConsoleAction::Back, format!("Next is {name}.")));
         }
         if target != current {
@@ -155,14 +155,14 @@ impl Tour {
             }
             (ConsoleMode::Typing(_), _) => ("Your keys go to the agent. To come back,".into(), press("Ctrl-]".into())),
             (ConsoleMode::Browsing, _) if state.board.capacity.is_none() => (String::new(), None),
-            (ConsoleMode::Browsing, Some((action, text))) => (text, press(keymap.name(action))),
+            (ConsoleMode::Browsing, Some((action, text))) => (text, press(keymap.how_to_trigger(action))),
             (ConsoleMode::Browsing, None) if awaits_task || step.action.block_reason(state).is_some() => {
                 ("Each agent has a sandbox and a terminal of its own. Watch…".into(), None)
             }
             (ConsoleMode::Browsing, None) => {
                 let is_ready =
                     state.gate_card.as_ref().is_none_or(|card| card.answer_delay_left(state.instant()).is_none());
-                let key = if is_ready { press(keymap.name(step.action)) } else { None };
+                let key = if is_ready { press(keymap.how_to_trigger(step.action)) } else { None };
                 (step.text.into(), key)
             }
             _ => ("To go on with the tour,".into(), press("Esc".into())),

@@ -320,8 +320,8 @@ impl TestConsole {
             DataRequest::FormOptions(_) => LoadedData::FormOptions(FormOptions {
                 agents: vec!["claude".into()],
                 roles: vec!["coder".into()],
-                check: "cargo test".into(),
-                inherited: Vec::new(),
+                suggested_check: "cargo test".into(),
+                inherited_checks: Vec::new(),
             }),
             DataRequest::Colours(_) | DataRequest::Features(..) => LoadedData::Nothing,
         })

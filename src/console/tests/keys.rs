@@ -76,7 +76,7 @@ fn neither_the_palette_nor_another_view_answers_a_gate() {
 #[test]
 fn each_key_in_the_table_can_be_parsed() {
     for binding in actions::all() {
-        assert_eq!(Keymap::default().key(binding.action).is_none(), binding.keys.is_empty(), "{}", binding.name);
+        assert_eq!(Keymap::default().key_name(binding.action).is_none(), binding.keys.is_empty(), "{}", binding.name);
     }
 }
 

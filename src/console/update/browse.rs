@@ -24,10 +24,12 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         if view::hidden_card_lines(state) > 0 { view::card_request_height(state) } else { view::page_height(state) };
     let page = height.saturating_sub(1).max(1) as isize;
     match action {
-        ConsoleAction::Show(view) => show(state, view),
-        ConsoleAction::Down | ConsoleAction::Up => step(state, if action == ConsoleAction::Down { 1 } else { -1 })?,
+        ConsoleAction::Show(view) => show_view(state, view),
+        ConsoleAction::Down | ConsoleAction::Up => {
+            move_selection(state, if action == ConsoleAction::Down { 1 } else { -1 })?
+        }
         ConsoleAction::NextTab | ConsoleAction::PreviousTab if state.view != View::Tasks => {
-            step(state, if action == ConsoleAction::NextTab { 1 } else { -1 })?
+            move_selection(state, if action == ConsoleAction::NextTab { 1 } else { -1 })?
         }
         ConsoleAction::NextTab => state.show_tab(Tab::ALL[(state.tab as usize + 1) % Tab::ALL.len()]),
         ConsoleAction::PreviousTab => {
@@ -43,7 +45,7 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             state.view = View::Tasks;
             state.show_tab(if has_ended { Tab::Diff } else { Tab::Terminal });
         }
-        ConsoleAction::Open => open(state)?,
+        ConsoleAction::Open => open_selected(state)?,
         ConsoleAction::Back => return back(state),
         ConsoleAction::Top | ConsoleAction::Bottom
             if state.key_context() == KeyContext::Terminal && state.replay.position.is_some() =>
@@ -57,7 +59,7 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         ConsoleAction::FullScreen => {
             state.show_tab(Tab::Terminal);
             state.is_full_screen = !state.is_full_screen;
-            state.is_open = state.is_full_screen;
+            state.is_task_open = state.is_full_screen;
             state.came_from = state.view;
             state.view = View::Tasks;
         }
@@ -132,8 +134,8 @@ fn select_group(state: &mut ConsoleState, is_next: bool) -> Option<()> {
 fn palette(state: &ConsoleState) -> ConsoleMode {
     let item = |binding: &actions::KeyBinding| PickerItem {
         label: format!("{:15}{}", binding.name, binding.help),
-        detail: state.ui_config.keymap.key(binding.action).unwrap_or_default(),
-        pick: PickerTarget::Action(binding.action),
+        detail: state.ui_config.keymap.key_name(binding.action).unwrap_or_default(),
+        target: PickerTarget::Action(binding.action),
     };
     let mut items: Vec<_> = actions::all().map(item).collect();
     // The first two groups, for moving and for answering a gate, are the least useful here, so they go last.
@@ -142,10 +144,10 @@ fn palette(state: &ConsoleState) -> ConsoleMode {
 }
 
 /// Switches to a view. The grid shows only live tasks, so it selects one of those.
-fn show(state: &mut ConsoleState, view: View) {
+fn show_view(state: &mut ConsoleState, view: View) {
     state.view = view;
     state.came_from = View::Tasks;
-    state.is_open = false;
+    state.is_task_open = false;
     state.is_full_screen = false;
     state.replay = ReplayState::default();
     state.show_tab(state.tab);
@@ -157,9 +159,9 @@ fn show(state: &mut ConsoleState, view: View) {
 }
 
 /// Opens what is selected: a task, a run from History, or the replay at an activity row.
-fn open(state: &mut ConsoleState) -> Option<()> {
+fn open_selected(state: &mut ConsoleState) -> Option<()> {
     match (state.view, state.tab) {
-        (View::Tasks, Tab::Activity) if state.is_open => {
+        (View::Tasks, Tab::Activity) if state.is_task_open => {
             let entry = state.activity()?.get(state.cursor)?;
             let run = state.run()?;
             if entry.kind == ActivityKind::Fold {
@@ -178,15 +180,15 @@ fn open(state: &mut ConsoleState) -> Option<()> {
             state.replay.activity_row = Some(came_from);
         }
         (View::Tasks, _) => {
-            if !state.is_open {
+            if !state.is_task_open {
                 state.came_from = View::Tasks;
             }
-            state.is_open = true;
+            state.is_task_open = true;
         }
         (View::Grid, _) => {
             state.view = View::Tasks;
             state.came_from = View::Grid;
-            state.is_open = true;
+            state.is_task_open = true;
             state.tab = Tab::Terminal;
         }
         _ => {
@@ -195,7 +197,7 @@ fn open(state: &mut ConsoleState) -> Option<()> {
             state.show_tab(Tab::Checks);
             state.view = View::Tasks;
             state.came_from = View::History;
-            state.is_open = true;
+            state.is_task_open = true;
         }
     }
     Some(())
@@ -213,13 +215,13 @@ fn back(state: &mut ConsoleState) -> Option<Effect> {
                 state.cursor = row;
             }
         }
-        View::Tasks if state.is_open && state.came_from == View::Tasks => {
-            state.is_open = false;
+        View::Tasks if state.is_task_open && state.came_from == View::Tasks => {
+            state.is_task_open = false;
             state.is_full_screen = false;
         }
-        View::Tasks if state.is_open => show(state, state.came_from),
+        View::Tasks if state.is_task_open => show_view(state, state.came_from),
         View::Tasks => {}
-        _ => show(state, View::Tasks),
+        _ => show_view(state, View::Tasks),
     }
     None
 }
@@ -231,7 +233,7 @@ pub fn set_filter(state: &mut ConsoleState, text: String) {
             state.history.search = text;
             state.history.selected = None;
         }
-        _ if state.is_open => {
+        _ if state.is_task_open => {
             state.search = text;
             state.cursor = 0;
         }
@@ -253,7 +255,7 @@ fn file_picker(state: &ConsoleState) -> Option<ConsoleMode> {
     let items = files.map(|(index, file)| PickerItem {
         label: file.change.path.to_string(),
         detail: file.change.status().to_string(),
-        pick: PickerTarget::File(index),
+        target: PickerTarget::File(index),
     });
     Some(ConsoleMode::Pick(Picker {
         agents_of: None,
@@ -274,9 +276,9 @@ pub fn show_file(state: &mut ConsoleState, file: usize) -> Option<()> {
 }
 
 /// Moves `by` items through whatever the screen lists, or scrolls if it lists nothing.
-pub fn step(state: &mut ConsoleState, by: isize) -> Option<()> {
+pub fn move_selection(state: &mut ConsoleState, by: isize) -> Option<()> {
     match (state.view, state.tab) {
-        (View::Tasks, Tab::Diff) if state.is_open => {
+        (View::Tasks, Tab::Diff) if state.is_task_open => {
             let diff_layout = state.diff_layout()?;
             let height = view::page_height(state);
             let rows = &diff_layout.hunk_positions.get(state.cursor)?.rows;
@@ -291,8 +293,8 @@ pub fn step(state: &mut ConsoleState, by: isize) -> Option<()> {
                 state.cursor = next;
             }
         }
-        (View::Tasks, _) if state.is_open && state.tab != Tab::Activity => scroll(state, by),
-        (View::Tasks, _) if state.is_open => state.cursor = state.cursor.saturating_add_signed(by),
+        (View::Tasks, _) if state.is_task_open && state.tab != Tab::Activity => scroll(state, by),
+        (View::Tasks, _) if state.is_task_open => state.cursor = state.cursor.saturating_add_signed(by),
         (View::Tasks | View::Grid, _) => {
             let tasks = if state.view == View::Grid { state.working_tasks() } else { state.listed_tasks() };
             let index = match tasks.iter().position(|status| Some(status.task.key) == state.selected) {

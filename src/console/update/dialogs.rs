@@ -45,7 +45,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             return handle_action(state, ConsoleAction::KillSwitch);
         }
         ConsoleMode::Confirm(dialog) if key.code == KeyCode::Char(dialog.key) && !control => {
-            if let EngineCommand::Leave = dialog.command {
+            if let EngineCommand::Quit = dialog.command {
                 return Some(Effect::Quit);
             }
             if let EngineCommand::Apply { target, .. } = &dialog.command {
@@ -56,7 +56,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
         // These keys are capitals, so that text typed ahead for an agent is unlikely to answer.
         ConsoleMode::Trust(dialog) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
             state.mode = dialog.came_from;
-            return send_command(EngineCommand::Start {
+            return send_command(EngineCommand::AddAfterTrustDialog {
                 task: dialog.task,
                 trusts_edits: key.code == KeyCode::Char('T'),
             });
@@ -94,12 +94,13 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
         ConsoleMode::Filter(_) if is_enter => ConsoleMode::Browsing,
         ConsoleMode::Filter(mut text) => {
             match key.code {
-                KeyCode::Up | KeyCode::Down if state.is_open && state.key_context() == KeyContext::Terminal => state
-                    .show_match(if key.code == KeyCode::Up {
+                KeyCode::Up | KeyCode::Down if state.is_task_open && state.key_context() == KeyContext::Terminal => {
+                    state.show_match(if key.code == KeyCode::Up {
                         state.cursor + 1
                     } else {
                         state.cursor.saturating_sub(1)
-                    }),
+                    })
+                }
                 _ if text.handle_event(&event).is_some_and(|change| change.value) => {
                     browse::set_filter(state, text.value().into())
                 }
@@ -135,7 +136,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
 
 /// Acts on the matching item with this index.
 pub fn pick(state: &mut ConsoleState, picker: &Picker, index: usize) -> Option<Effect> {
-    match picker.matching().get(index)?.pick.clone() {
+    match picker.matching().get(index)?.target.clone() {
         PickerTarget::Agent(name) => task_actions::open_agent(state, Some(name)),
         PickerTarget::Action(action) => handle_action(state, action),
         PickerTarget::File(file) => {
@@ -164,13 +165,13 @@ fn clear_marks(state: &mut ConsoleState, target: &Target) {
 fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: PromptDialog) -> Option<Effect> {
     let input = Some(text.value().trim().to_owned()).filter(|input| !input.is_empty());
     match purpose {
-        PromptPurpose::Deny(gate) => send_command(task_actions::answer(
+        PromptPurpose::Deny(gate) => send_command(task_actions::answer_command(
             gate,
             false,
             *[AnswerScope::Once, AnswerScope::Always, AnswerScope::Run].get(choice)?,
             input,
         )),
-        PromptPurpose::Reply(gate) => send_command(task_actions::answer(gate, true, AnswerScope::Once, input)),
+        PromptPurpose::Reply(gate) => send_command(task_actions::answer_command(gate, true, AnswerScope::Once, input)),
         PromptPurpose::Export(target) => send_command(EngineCommand::Export(target, state.full_path(&input?))),
         PromptPurpose::Branch(target, options) => {
             clear_marks(state, &target);
@@ -183,7 +184,7 @@ fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: 
         PromptPurpose::Retry(target) => {
             let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));
             let message = match review {
-                Some(review) => review.message(input),
+                Some(review) => review.retry_message(input),
                 None => input,
             };
             state.picked_run = None;

@@ -93,7 +93,7 @@ fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect
         {
             state.mode = ConsoleMode::Browsing;
             state.is_attaching = false;
-            if std::mem::take(&mut state.is_session) {
+            if std::mem::take(&mut state.is_opened_agent) {
                 state.is_single_task = false;
                 state.is_full_screen = false;
             }
@@ -124,9 +124,10 @@ fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effe
             task_actions::ask_to_apply_again(state)
         }
         Some(reason) => show_notice(state, reason),
-        None if ConsoleAction::ANSWERS.contains(&action) => {
-            show_notice(state, format!("a gate is answered only by its key: {}", state.ui_config.keymap.name(action)))
-        }
+        None if ConsoleAction::ANSWERS.contains(&action) => show_notice(
+            state,
+            format!("a gate is answered only by its key: {}", state.ui_config.keymap.how_to_trigger(action)),
+        ),
         None => browse::handle_action(state, action),
     }
 }

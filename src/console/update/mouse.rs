@@ -64,7 +64,7 @@ fn wheel(state: &mut ConsoleState, at: Position, by: isize) {
             picker.cursor = picker.cursor.saturating_add_signed(by).min(picker.matching().len().saturating_sub(1))
         }
         ConsoleMode::Browsing if is_on_list || state.view == View::Grid => {
-            browse::step(state, by);
+            browse::move_selection(state, by);
         }
         ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {
             browse::scroll(state, by * LINES_PER_WHEEL_STEP)

@@ -22,7 +22,7 @@ use crate::engine::{BranchOptions, Target, TaskStatus, unresolved_action, why_fo
 pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
     state.mode = match action {
         ConsoleAction::New => {
-            let project = state.project_for_new();
+            let project = state.project_for_new_task();
             ConsoleMode::Form(Box::new(NewTaskForm::new(project.clone(), state.short_path(&project.to_string_lossy()))))
         }
         ConsoleAction::OpenAgent => return open_agent(state, None),
@@ -31,13 +31,13 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             text: Input::default(),
             cursor: 0,
             items: Vec::new(),
-            agents_of: Some(state.project_for_new()),
+            agents_of: Some(state.project_for_new_task()),
         }),
         ConsoleAction::Branch => branch_prompt(state)?,
         ConsoleAction::Edit => {
             let diff_layout = state.diff_layout()?;
             let path = diff_layout.files[diff_layout.hunk_positions.get(state.cursor)?.file].change.path.clone();
-            return Some(Effect::RunExternal(Box::new(ExternalProgram::Edit(target(state)?, path))));
+            return Some(Effect::RunExternal(Box::new(ExternalProgram::Edit(selected_target(state)?, path))));
         }
         ConsoleAction::Quit => {
             let Some(status) = task_with_unsent_comments(state) else { return Some(Effect::Quit) };
@@ -50,14 +50,14 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
                 text,
                 key: 'y',
                 verb: "leave",
-                command: EngineCommand::Leave,
+                command: EngineCommand::Quit,
             }))
         }
         ConsoleAction::Type => {
             let run = state.run()?.key;
             state.show_tab(Tab::Terminal);
             state.replay = ReplayState::default();
-            state.is_open |= state.view == View::Tasks && state.panes().body.is_empty();
+            state.is_task_open |= state.view == View::Tasks && state.panes().body.is_empty();
             ConsoleMode::Typing(run)
         }
         ConsoleAction::Apply
@@ -66,7 +66,7 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         | ConsoleAction::Undo
         | ConsoleAction::Kill => ConsoleMode::Confirm(Box::new(confirmation(state, action)?)),
         ConsoleAction::Retry => {
-            let target = target(state)?;
+            let target = selected_target(state)?;
             let comments = state.review().map_or(0, DiffReview::comment_count);
             let comments = if comments > 0 {
                 format!(" your {} on its hunks,", text::count(comments, "comment"))
@@ -87,7 +87,7 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             )
         }
         ConsoleAction::Export => {
-            let target = target(state)?;
+            let target = selected_target(state)?;
             let about = format!("The evidence of {} goes to this new directory:", target.name());
             let directory = format!("~/{}", target.name());
             ConsoleMode::prompt("Export", about, "export", &[], &directory, PromptPurpose::Export(target))
@@ -100,8 +100,8 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             let hunk = position.hunk;
             let review = state.reviews.entry(run).or_default();
             if action != ConsoleAction::Comment {
-                review.toggle(&file, (action == ConsoleAction::MarkHunk).then_some(hunk));
-                state.is_open = true;
+                review.toggle_mark(&file, (action == ConsoleAction::MarkHunk).then_some(hunk));
+                state.is_task_open = true;
                 return None;
             }
             let about = format!("On hunk {hunk} of {}. It goes to the agent when you retry:", file.change.path);
@@ -122,10 +122,12 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             return Some(Effect::Freeze(true));
         }
         ConsoleAction::Pause => {
-            return send_command(EngineCommand::SetPaused(target(state)?, !state.selected_task()?.paused));
+            return send_command(EngineCommand::SetPaused(selected_target(state)?, !state.selected_task()?.paused));
         }
-        ConsoleAction::Shell => return Some(Effect::RunExternal(Box::new(ExternalProgram::Shell(target(state)?)))),
-        ConsoleAction::Audit => return send_command(EngineCommand::Audit(target(state)?)),
+        ConsoleAction::Shell => {
+            return Some(Effect::RunExternal(Box::new(ExternalProgram::Shell(selected_target(state)?))));
+        }
+        ConsoleAction::Audit => return send_command(EngineCommand::Audit(selected_target(state)?)),
         ConsoleAction::PauseAll => return send_command(EngineCommand::PauseAll),
         ConsoleAction::ResumeAll => return send_command(EngineCommand::ResumeAll),
         ConsoleAction::Shutdown => return send_command(EngineCommand::Shutdown),
@@ -148,7 +150,7 @@ fn task_with_unsent_comments(state: &ConsoleState) -> Option<&TaskStatus> {
 /// act on the console.
 pub fn open_agent(state: &mut ConsoleState, agent: Option<String>) -> Option<Effect> {
     state.mode = ConsoleMode::Typing(Default::default());
-    send_command(EngineCommand::Open(state.project_for_new(), agent))
+    send_command(EngineCommand::OpenAgent(state.project_for_new_task(), agent))
 }
 
 /// Returns the hunks that are marked in the selected run, or else its whole change.
@@ -158,7 +160,7 @@ fn marked_part(state: &ConsoleState) -> ChangeSelection {
 
 /// Returns the prompt for a branch's name. It suggests the task's last branch, or else the task's name.
 fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
-    let target = target(state)?;
+    let target = selected_target(state)?;
     let selection = marked_part(state);
     let force_reason = why_force_is_needed(&target.task, target.run.as_ref()?);
     let last_branch = state.selected_task()?.runs.iter().rev().find_map(|run| run.branch());
@@ -199,11 +201,11 @@ pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Ef
             text,
             key: 'y',
             verb,
-            command: answer(id, true, scope, None),
+            command: answer_command(id, true, scope, None),
         }))
     };
     state.mode = match (action, request.kind) {
-        (ConsoleAction::Deny, _) => return send_command(answer(id, false, AnswerScope::Once, None)),
+        (ConsoleAction::Deny, _) => return send_command(answer_command(id, false, AnswerScope::Once, None)),
         (ConsoleAction::DenyWithReason, kind) => {
             let about = format!(
                 "Deny {}. The agent is told why:",
@@ -232,7 +234,7 @@ pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Ef
                 state,
                 format!(
                     "a {kind} is accepted only once, with {}",
-                    state.ui_config.keymap.name(ConsoleAction::ApproveOnce)
+                    state.ui_config.keymap.how_to_trigger(ConsoleAction::ApproveOnce)
                 ),
             );
         }
@@ -261,20 +263,20 @@ pub fn answer_card(state: &mut ConsoleState, action: ConsoleAction) -> Option<Ef
             );
             confirm("Approve always?", text, "save it", AnswerScope::Always)
         }
-        (ConsoleAction::ApproveForRun, _) => return send_command(answer(id, true, AnswerScope::Run, None)),
-        _ => return send_command(answer(id, true, AnswerScope::Once, None)),
+        (ConsoleAction::ApproveForRun, _) => return send_command(answer_command(id, true, AnswerScope::Run, None)),
+        _ => return send_command(answer_command(id, true, AnswerScope::Once, None)),
     };
     None
 }
 
 /// Returns the command that answers a gate from the console.
-pub fn answer(gate: GateId, approved: bool, scope: AnswerScope, reason: Option<String>) -> EngineCommand {
+pub fn answer_command(gate: GateId, approved: bool, scope: AnswerScope, reason: Option<String>) -> EngineCommand {
     EngineCommand::Answer(gate, GateAnswer { approved, scope, reason, by: Answerer::Console })
 }
 
 /// Asks whether to write back the parts of an applied change that have vanished from the project.
 pub fn ask_to_apply_again(state: &mut ConsoleState) -> Option<Effect> {
-    let target = target(state)?;
+    let target = selected_target(state)?;
     let text = format!(
         "{} has been applied already. If some of it has vanished from {} since, this writes that part back.",
         target.name(),
@@ -288,7 +290,7 @@ pub fn ask_to_apply_again(state: &mut ConsoleState) -> Option<Effect> {
 
 /// Returns the dialog that confirms a kill, an undo, a discard or an apply.
 fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDialog> {
-    let target = target(state)?;
+    let target = selected_target(state)?;
     let name = target.name();
     let project = state.short_path(&target.task.project.to_string_lossy());
     let ask = |title, text, key, verb, command| Some(ConfirmDialog { title, text, key, verb, command });
@@ -359,7 +361,7 @@ fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDi
 
 /// Returns the target of an action. It is exactly the run on screen, even if a later one starts. For a queued task, it
 /// is the task as a whole.
-fn target(state: &ConsoleState) -> Option<Target> {
+fn selected_target(state: &ConsoleState) -> Option<Target> {
     let status = state.selected_task()?;
     Some(Target {
         task: status.task.clone(),

@@ -4,7 +4,7 @@ use ratatui::layout::Rect;
 use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, ClickTarget, columns, page};
+use super::{Canvas, ClickTarget, page, table_row};
 use crate::console::reading::activity::{ActivityEntry, ActivityKind};
 use crate::domain::text;
 
@@ -38,11 +38,11 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
             (format!("{}{symbol} {}", "  ".repeat(entry.depth), entry.text), style),
             (outcome, outcome_style),
         ];
-        let is_selected = state.is_open && index == state.cursor;
+        let is_selected = state.is_task_open && index == state.cursor;
         let text_width = usize::from(area.width + 1).saturating_sub(clock_width + outcome_width);
         let cells = cells.map(|(text, style)| (text, if is_selected { theme.selected } else { style }));
-        (columns(cells, [clock_width, text_width, outcome_width]), Some(ClickTarget::Row(index)))
+        (table_row(cells, [clock_width, text_width, outcome_width]), Some(ClickTarget::Row(index)))
     };
     canvas.draw_rows(area, entries.iter().enumerate().skip(state.scroll).map(row));
-    page::scroll_bar(canvas, area, state.scroll, entries.len());
+    page::draw_scroll_bar(canvas, area, state.scroll, entries.len());
 }

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::Clear;
 use tui_input::Input;
 
-use super::{Canvas, ClickTarget, dialog, hint, hints, wrap};
+use super::{Canvas, ClickTarget, dialog, key_and_label, key_hints, wrap};
 use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab, View};
@@ -24,7 +24,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         ConsoleMode::KillSwitch(_) => {
             canvas.draw_lines(Rect { height: 1, ..state.area }, banner("FROZEN  Every run is suspended."))
         }
-        _ => header(canvas),
+        _ => draw_header(canvas),
     }
     canvas.draw_lines(canvas.panes.banner, banner(&state.banner().unwrap_or_default()));
     if let Some((text, key)) = state.tour.map(|tour| tour.hint(state)) {
@@ -35,11 +35,11 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             [Line::from(vec![Span::styled(text, theme.hint), Span::styled(key, theme.key)])],
         );
     }
-    footer(canvas);
+    draw_footer(canvas);
 }
 
 /// Draws the names of the views, and at the right as many of the queue's figures as fit.
-fn header(canvas: &mut Canvas<'_, '_>) {
+fn draw_header(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     let area = canvas.panes.header;
     let mut parts = Vec::new();
@@ -48,7 +48,7 @@ fn header(canvas: &mut Canvas<'_, '_>) {
         parts.push((Line::styled(name, theme.heading), None));
     }
     for view in View::ALL {
-        let key = state.ui_config.keymap.key(ConsoleAction::Show(view)).map(|key| key + " ").unwrap_or_default();
+        let key = state.ui_config.keymap.key_name(ConsoleAction::Show(view)).map(|key| key + " ").unwrap_or_default();
         let style = |unselected: Style| if view == state.view { theme.selected } else { unselected };
         let mut label = Line::from(vec![
             Span::styled(format!(" {key}"), style(theme.faint)),
@@ -72,7 +72,7 @@ fn header(canvas: &mut Canvas<'_, '_>) {
     canvas.draw_lines(rest, figures.map(|figures| Line::from(vec![symbol, figures.into()]).right_aligned()));
 }
 
-fn footer(canvas: &mut Canvas<'_, '_>) {
+fn draw_footer(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     let whole = canvas.panes.footer;
     canvas.frame.render_widget(Clear, whole);
@@ -80,13 +80,13 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
     match (&state.mode, &state.notice) {
         (ConsoleMode::Typing(run), _) => {
             let label = typing_label(state, *run);
-            canvas.draw_lines(area, [hints([("Ctrl-]".to_owned(), label.as_str())], theme)]);
+            canvas.draw_lines(area, [key_hints([("Ctrl-]".to_owned(), label.as_str())], theme)]);
         }
-        (ConsoleMode::Filter(input), _) => filter_field(canvas, area, input),
+        (ConsoleMode::Filter(input), _) => draw_filter_field(canvas, area, input),
         (_, Some((tone, notice))) => draw_notice(canvas, area, *tone, notice),
         (ConsoleMode::Browsing, None) => {
             let keys = footer_keys(state, area.width.into()).into_iter().map(|(action, key, label)| {
-                let mut line = hints([(key, label)], theme);
+                let mut line = key_hints([(key, label)], theme);
                 line.push_span("  ");
                 (line, Some(ClickTarget::Action(action)))
             });
@@ -98,7 +98,7 @@ fn footer(canvas: &mut Canvas<'_, '_>) {
 
 /// Returns the footer's text while the user types into a run: where Ctrl-] leads, and what the run is doing.
 fn typing_label(state: &ConsoleState, typed_into: RunKey) -> String {
-    let destination = if state.is_session {
+    let destination = if state.is_opened_agent {
         "the console, to apply or branch"
     } else if state.is_single_task && state.gate().is_none() {
         "leave"
@@ -119,19 +119,20 @@ fn typing_label(state: &ConsoleState, typed_into: RunKey) -> String {
 }
 
 /// Draws the filter's text field. A search of a terminal also shows the number of matches.
-fn filter_field(canvas: &mut Canvas<'_, '_>, area: Rect, input: &Input) {
+fn draw_filter_field(canvas: &mut Canvas<'_, '_>, area: Rect, input: &Input) {
     let Canvas { state, theme, .. } = *canvas;
-    let is_terminal_search = state.is_open && state.key_context() == KeyContext::Terminal && !state.search.is_empty();
+    let is_terminal_search =
+        state.is_task_open && state.key_context() == KeyContext::Terminal && !state.search.is_empty();
     let matches = match state.frame() {
         Some(frame) if is_terminal_search && frame.matches.is_empty() => "not found   ".into(),
         Some(frame) if is_terminal_search => format!("{} of {}  ↑ ↓   ", state.cursor + 1, frame.matches.len()),
         _ => String::new(),
     };
-    let mut keys = hints([("Enter".to_owned(), "keep"), ("Esc".to_owned(), "clear ")], theme);
+    let mut keys = key_hints([("Enter".to_owned(), "keep"), ("Esc".to_owned(), "clear ")], theme);
     keys.spans.insert(0, matches.into());
     let field = Rect { width: area.width.saturating_sub(keys.width() as u16 + 1), ..area };
     canvas.draw_lines(area, [keys.right_aligned()]);
-    dialog::field(canvas, field, "/", input, true);
+    dialog::draw_text_field(canvas, field, "/", input, true);
 }
 
 /// Draws a notice in the footer. A long one grows upwards, unless it would cover a gate's card.
@@ -158,14 +159,14 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             &[Back, Play, Rewind, Forward, Faster, Slower]
         }
         (View::Tasks, _) if state.is_full_screen => &[Type, Back, Play, Filter],
-        (View::Tasks, Tab::Diff) if state.is_open => {
+        (View::Tasks, Tab::Diff) if state.is_task_open => {
             &[Back, MarkHunk, Comment, Edit, NextFile, Split, MarkFile, Filter, NextTab]
         }
-        (View::Tasks, Tab::Activity) if state.is_open => &[Back, Open, Filter, NextTab, Copy],
-        (View::Tasks, Tab::Terminal) if state.is_open => {
+        (View::Tasks, Tab::Activity) if state.is_task_open => &[Back, Open, Filter, NextTab, Copy],
+        (View::Tasks, Tab::Terminal) if state.is_task_open => {
             &[Back, Type, Apply, Branch, Play, Filter, FullScreen, NextTab, NextNeedingUser]
         }
-        (View::Tasks, _) if state.is_open => &[Back, NextTab, NextNeedingUser, Copy],
+        (View::Tasks, _) if state.is_task_open => &[Back, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
         (View::Tasks, _) => {
             &[NextNeedingUser, Type, Apply, Branch, NextTab, Open, OpenAgent, New, Kill, Filter, Play, Pause, Palette]
@@ -175,14 +176,14 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
         _ => &[Back, NextNeedingUser, Copy, Palette],
     };
     let footer_key = |action: &ConsoleAction| {
-        let (key, label) = hint(state, *action)?;
+        let (key, label) = key_and_label(state, *action)?;
         let label = match action {
             Pause if state.selected_task()?.paused => "resume",
             Play if state.replay.is_playing => "pause",
             Play if state.replay.position.is_some() => "play",
-            Open if state.is_open => "replay from here",
+            Open if state.is_task_open => "replay from here",
             Open if state.key_context() == KeyContext::Diff => "review",
-            Filter if state.is_open || state.view == View::History => "search",
+            Filter if state.is_task_open || state.view == View::History => "search",
             Type | Apply | Branch if !is_working => return None,
             _ => label,
         };

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 
 use super::detail::draw_lower_box;
-use super::{Canvas, hint, hints, wrap};
+use super::{Canvas, key_and_label, key_hints, wrap};
 use crate::console::actions::ConsoleAction;
 use crate::console::state::ConsoleState;
 use crate::console::state::modes::ConsoleMode;
@@ -18,22 +18,28 @@ const LABEL_WIDTH: usize = 5;
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect, gate: &Gate) {
     let Canvas { state, theme, .. } = *canvas;
     let scroll = state.gate_card.as_ref().map_or(0, |card| card.scroll);
-    let request_lines =
-        command(state).iter().skip(scroll).take(command_height(state)).map(|line| Line::styled(line, theme.heading));
+    let request_lines = wrapped_lines(state)
+        .iter()
+        .skip(scroll)
+        .take(request_height(state))
+        .map(|line| Line::styled(line, theme.heading));
     let facts = facts(state)
         .into_iter()
         .map(|(label, fact)| Line::from(vec![Span::styled(format!("{label:LABEL_WIDTH$}"), theme.faint), fact.into()]));
     let keys = match &state.gate_card {
-        _ if matches!(state.mode, ConsoleMode::Typing(_)) => hints([("Ctrl-]".to_owned(), "first, to answer")], theme),
+        _ if matches!(state.mode, ConsoleMode::Typing(_)) => {
+            key_hints([("Ctrl-]".to_owned(), "first, to answer")], theme)
+        }
         Some(card) if !card.was_read_to_end => {
-            let mut keys = vec![(state.ui_config.keymap.name(ConsoleAction::PageDown), "read the rest, to approve")];
-            if let Some(deny) = hint(state, ConsoleAction::Deny) {
+            let mut keys =
+                vec![(state.ui_config.keymap.how_to_trigger(ConsoleAction::PageDown), "read the rest, to approve")];
+            if let Some(deny) = key_and_label(state, ConsoleAction::Deny) {
                 keys.push(deny);
             }
-            hints(keys, theme)
+            key_hints(keys, theme)
         }
         Some(card) if card.answer_delay_left(state.instant()).is_none() => {
-            hints(answers(state, gate.request.kind), theme)
+            key_hints(answers(state, gate.request.kind), theme)
         }
         _ => Line::default(),
     };
@@ -72,7 +78,7 @@ fn title(state: &ConsoleState, gate: &Gate, scroll: usize) -> String {
 /// lasts for at least the whole run, and a question is answered with text.
 fn answers(state: &ConsoleState, kind: GateKind) -> impl Iterator<Item = (String, &'static str)> {
     ConsoleAction::ANSWERS.into_iter().filter_map(move |action| {
-        let (key, default_label) = hint(state, action)?;
+        let (key, default_label) = key_and_label(state, action)?;
         let label = match (kind, action) {
             (GateKind::Proposal, ConsoleAction::ApproveOnce) => "queue it",
             (GateKind::Proposal, ConsoleAction::ApproveForRun) => "queue all",
@@ -102,22 +108,22 @@ pub fn has_room(state: &ConsoleState) -> bool {
 
 /// Returns the card's height, including its top border and its line of keys.
 pub fn height(state: &ConsoleState) -> usize {
-    command_height(state) + facts(state).len() + 2
+    request_height(state) + facts(state).len() + 2
 }
 
 /// Returns how many lines of the request are shown.
-pub fn command_height(state: &ConsoleState) -> usize {
-    command(state).len().min(usize::from(state.panes().body.height).saturating_sub(facts(state).len() + 2).max(1))
+pub fn request_height(state: &ConsoleState) -> usize {
+    wrapped_lines(state).len().min(usize::from(state.panes().body.height).saturating_sub(facts(state).len() + 2).max(1))
 }
 
 /// Returns how many lines of the request do not fit.
 pub fn hidden_lines(state: &ConsoleState) -> usize {
-    command(state).len() - command_height(state)
+    wrapped_lines(state).len() - request_height(state)
 }
 
 /// Returns the wrapped lines of the request.
-fn command(state: &ConsoleState) -> &[String] {
-    if state.gate().is_some() { &state.gate_lines.lines } else { &[] }
+fn wrapped_lines(state: &ConsoleState) -> &[String] {
+    if state.gate().is_some() { &state.wrapped_request.lines } else { &[] }
 }
 
 /// Returns the lines below the request, each with its label: the directory, the rule, the calling programs and any

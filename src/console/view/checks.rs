@@ -3,7 +3,7 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{faint, wrap};
+use super::{faint_lines, wrap};
 use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::describe::summary::{self, SummaryLine, SummaryTone};
@@ -17,15 +17,15 @@ pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
     let spec = &status.task.spec;
     let width = state.panes().text_width();
     let goal = text::shorten(&spec.subject(), 300);
-    let mut lines = faint(&format!("Goal: {goal}"), width, theme);
+    let mut lines = faint_lines(&format!("Goal: {goal}"), width, theme);
     let run = state.run();
     if let Some(run) = run {
         if let Some(usage) = run.usage {
-            lines.extend(faint(&format!("Used: {usage}"), width, theme));
+            lines.extend(faint_lines(&format!("Used: {usage}"), width, theme));
         }
         if !run.observed.left_behind.is_empty() {
             let left_out = text::short_list(&run.observed.left_behind);
-            lines.extend(faint(&format!("Left out of your agent config: {left_out}"), width, theme));
+            lines.extend(faint_lines(&format!("Left out of your agent config: {left_out}"), width, theme));
         }
     }
     lines.push(Line::default());
@@ -36,11 +36,11 @@ pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
     }
     let mut findings = run.map(summary::finding_lines).unwrap_or_default();
     if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {
-        findings.extend(pending(spec));
+        findings.extend(pending_findings(spec));
     }
     lines.extend(side_by_side(&run.map(summary::report_lines).unwrap_or_default(), &findings, width, theme));
     if let Some(run) = run.filter(|run| run.stage().is_some()) {
-        lines.extend([Line::default(), stages(run, theme)]);
+        lines.extend([Line::default(), stage_line(run, theme)]);
     }
     for (finding, output) in
         findings.iter().filter_map(|finding| Some((finding, state.cache.outputs.get(&finding.output?)?)))
@@ -82,7 +82,7 @@ fn features(features: &[FeatureStatus], width: usize, theme: &Theme) -> Vec<Line
 }
 
 /// Lists what checkrein will check once the run ends.
-fn pending(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
+fn pending_findings(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
     let deliverables = spec.deliver.iter().map(|deliverable| format!("will look for {}", deliverable.path));
     let checks = spec.checks.iter().map(|check| format!("will run {}", check.name));
     let actions = spec.actions.iter().map(|name| format!("will want the action {name} confirmed"));
@@ -114,7 +114,7 @@ fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme
 }
 
 /// Returns the line that shows which stages the change has reached.
-fn stages(run: &Run, theme: &Theme) -> Line<'static> {
+fn stage_line(run: &Run, theme: &Theme) -> Line<'static> {
     let reached = [
         (Stage::Candidate, true),
         (Stage::Verified, run.verdict() == Some(Verdict::Verified)),

@@ -4,7 +4,7 @@
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::{columns, faint, gauge};
+use super::{faint_lines, gauge, table_row};
 use crate::console::reading::overview::ClaimsData;
 use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
@@ -66,11 +66,11 @@ fn claim_lines(state: &ConsoleState, claims: &[HeldClaim], width: usize, theme: 
     let heading = "Claims: each run holds its own task, and what that task claims";
     let mut lines = vec![Line::default(), Line::styled(heading, theme.heading)];
     if claims.is_empty() {
-        lines.extend(faint("Nothing is claimed, since nothing runs.", width, theme));
+        lines.extend(faint_lines("Nothing is claimed, since nothing runs.", width, theme));
         return lines;
     }
     let widths = [width * 3 / 10, width / 4, 7, width.saturating_sub(width * 3 / 10 + width / 4 + 7)];
-    lines.push(columns(["CLAIM", "HELD BY", "LEASE", "WAITING"].map(|name| (name.into(), theme.faint)), widths));
+    lines.push(table_row(["CLAIM", "HELD BY", "LEASE", "WAITING"].map(|name| (name.into(), theme.faint)), widths));
     for claim in claims {
         let lease_left = claim.expires_at.map(|until| text::elapsed(state.now, until)).unwrap_or_default();
         let cells = [
@@ -79,7 +79,7 @@ fn claim_lines(state: &ConsoleState, claims: &[HeldClaim], width: usize, theme: 
             (lease_left, theme.faint),
             (text::short_list(&claim.waiting), theme.doubt),
         ];
-        lines.push(columns(cells, widths));
+        lines.push(table_row(cells, widths));
     }
     lines
 }
@@ -92,7 +92,7 @@ fn queued_lines(state: &ConsoleState, width: usize, theme: &Theme) -> Vec<Line<'
             lines.extend([Line::default(), Line::styled("Queued, and what each waits for", theme.heading)]);
         }
         let cells = [status.task.id.clone(), status.waiting_for.clone().unwrap_or_default()];
-        lines.push(columns(cells.map(|text| (text, Style::new())), [name_width, width - name_width]));
+        lines.push(table_row(cells.map(|text| (text, Style::new())), [name_width, width - name_width]));
     }
     lines
 }

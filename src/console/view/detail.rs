@@ -7,7 +7,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding};
 use unicode_width::UnicodeWidthStr;
 
-use super::{Canvas, ClickTarget, activity, card, diff, hint, hints, list, page, screen, wrap};
+use super::{Canvas, ClickTarget, activity, card, diff, key_and_label, key_hints, list, page, screen, wrap};
 use crate::console::actions::ConsoleAction;
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab};
@@ -22,8 +22,8 @@ const MAX_REASON_LINES: usize = 4;
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
     let Canvas { state, theme, .. } = *canvas;
     let whole = canvas.panes.detail;
-    let page = page(state);
-    let has_focus = state.is_open || matches!(state.mode, ConsoleMode::Typing(_));
+    let page = page_area(state);
+    let has_focus = state.is_task_open || matches!(state.mode, ConsoleMode::Typing(_));
     if !state.is_full_screen {
         canvas.draw_box(whole, &title(state, status), has_focus);
         draw_tabs(canvas);
@@ -76,10 +76,10 @@ fn draw_outcome(canvas: &mut Canvas<'_, '_>, area: Rect, status: &TaskStatus, ou
     let heading = Span::styled(format!(" {symbol} {} ", text::escape_invisible(&outcome.heading)), style.not_dim());
     let by_force = state.run().is_some_and(|run| why_force_is_needed(&status.task, run).is_some());
     let keys = outcome.actions.iter().filter_map(|action| {
-        let (key, label) = hint(state, *action)?;
+        let (key, label) = key_and_label(state, *action)?;
         Some((key, if *action == ConsoleAction::Apply && by_force { "apply by force" } else { label }))
     });
-    let lines = outcome.lines.into_iter().map(Line::from).chain([hints(keys, theme)]);
+    let lines = outcome.lines.into_iter().map(Line::from).chain([key_hints(keys, theme)]);
     draw_lower_box(canvas, area, heading, border, lines);
 }
 
@@ -154,7 +154,7 @@ pub(super) fn draw_lower_box<'a>(
 }
 
 /// Returns the area that is left for the tab, above the gate's card or the outcome.
-pub fn page(state: &ConsoleState) -> Rect {
+pub fn page_area(state: &ConsoleState) -> Rect {
     let body = state.panes().body;
     let taken = if state.gate().is_some() {
         card::height(state)

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
-use super::{Canvas, ClickTarget, columns, faint, hints, layout, wrap};
+use super::{Canvas, ClickTarget, faint_lines, key_hints, layout, table_row, wrap};
 use crate::console::actions::{ACTION_TABLE, ConsoleAction};
 use crate::console::state::ConsoleState;
 use crate::console::state::form::{FormField, NewTaskForm};
@@ -28,7 +28,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {}
         ConsoleMode::Confirm(dialog) => {
             let keys = [(&*dialog.key.to_string(), dialog.verb), ("Esc", "cancel")];
-            window(canvas, WIDTH, dialog.title, theme.focus, paragraph(state, &dialog.text), &keys);
+            draw_window(canvas, WIDTH, dialog.title, theme.focus, paragraph(state, &dialog.text), &keys);
         }
         ConsoleMode::Trust(dialog) => draw_trust(canvas, dialog),
         ConsoleMode::Resolve(request) => {
@@ -38,7 +38,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
                 request.request_id
             ));
             let keys = [("H", "it happened"), ("D", "it did not"), ("Esc", "cancel")];
-            window(canvas, WIDTH, "Resolve", theme.gate, paragraph(state, &about), &keys);
+            draw_window(canvas, WIDTH, "Resolve", theme.gate, paragraph(state, &about), &keys);
         }
         ConsoleMode::Prompt(prompt) => draw_prompt(canvas, prompt),
         ConsoleMode::KillSwitch(input) => draw_kill_switch(canvas, input),
@@ -88,7 +88,7 @@ fn draw_trust(canvas: &mut Canvas<'_, '_>, dialog: &TrustDialog) {
         String::new()
     }));
     let keys = [("T", "trust and start"), ("L", "start as last trusted"), ("Esc", "cancel")];
-    window(canvas, WIDTH, "Trust the changes?", theme.gate, lines, &keys);
+    draw_window(canvas, WIDTH, "Trust the changes?", theme.gate, lines, &keys);
 }
 
 fn draw_prompt(canvas: &mut Canvas<'_, '_>, prompt: &PromptDialog) {
@@ -109,8 +109,8 @@ fn draw_prompt(canvas: &mut Canvas<'_, '_>, prompt: &PromptDialog) {
     let mut lines = paragraph(state, &prompt.about);
     let field_row = lines.len();
     lines.extend([Line::default(), Line::default(), choices]);
-    let inner = window(canvas, WIDTH, prompt.title, theme.focus, lines, &keys);
-    field(canvas, line_of(inner, field_row), "> ", &prompt.text, true);
+    let inner = draw_window(canvas, WIDTH, prompt.title, theme.focus, lines, &keys);
+    draw_text_field(canvas, row_of(inner, field_row), "> ", &prompt.text, true);
 }
 
 fn draw_kill_switch(canvas: &mut Canvas<'_, '_>, input: &Input) {
@@ -121,8 +121,8 @@ fn draw_kill_switch(canvas: &mut Canvas<'_, '_>, input: &Input) {
     );
     let field_row = lines.len();
     lines.extend([Line::default(), Line::default()]);
-    let inner = window(canvas, WIDTH, "Kill switch", theme.bad, lines, &[("Esc", "let them continue")]);
-    field(canvas, line_of(inner, field_row), "> ", input, true);
+    let inner = draw_window(canvas, WIDTH, "Kill switch", theme.bad, lines, &[("Esc", "let them continue")]);
+    draw_text_field(canvas, row_of(inner, field_row), "> ", input, true);
 }
 
 /// Draws the help, scrolled down by `top` lines.
@@ -131,13 +131,13 @@ fn draw_help(canvas: &mut Canvas<'_, '_>, top: usize) {
     let lines = help(state, theme);
     let hidden = hidden_help_lines(state);
     let shown = lines.len() - hidden;
-    let palette_key = state.ui_config.keymap.name(ConsoleAction::Palette);
+    let palette_key = state.ui_config.keymap.how_to_trigger(ConsoleAction::Palette);
     let mut keys = vec![(palette_key.as_str(), "find an action"), ("Esc", "back")];
     if hidden > 0 {
         keys.insert(0, ("↓ ↑", "more"));
     }
     let width = (help_columns(state) * HELP_COLUMN_WIDTH + 4) as u16;
-    window(canvas, width, "Keys", theme.focus, lines.into_iter().skip(top).take(shown).collect(), &keys);
+    draw_window(canvas, width, "Keys", theme.focus, lines.into_iter().skip(top).take(shown).collect(), &keys);
 }
 
 fn help_columns(state: &ConsoleState) -> usize {
@@ -157,9 +157,12 @@ fn help(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
         lines.push(Line::styled(title, theme.heading));
         lines.extend((0..rows).map(|row| {
             let cells = bindings.iter().skip(row).step_by(rows).map(|binding| {
-                let key =
-                    state.ui_config.keymap.key(binding.action).map_or(":".into(), |key| key.replace("Shift-", "S-"));
-                columns([(key, theme.key), (binding.help.into(), Style::new())], [7, HELP_COLUMN_WIDTH - 7])
+                let key = state
+                    .ui_config
+                    .keymap
+                    .key_name(binding.action)
+                    .map_or(":".into(), |key| key.replace("Shift-", "S-"));
+                table_row([(key, theme.key), (binding.help.into(), Style::new())], [7, HELP_COLUMN_WIDTH - 7])
             });
             cells.flat_map(|line| line.spans).collect()
         }));
@@ -175,7 +178,7 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     let block_reason =
         |pick: &PickerTarget| if let PickerTarget::Action(action) = pick { action.block_reason(state) } else { None };
     let rows = PICKER_ROWS.min(state.area.height.saturating_sub(6).into()).max(1);
-    let inner = window(
+    let inner = draw_window(
         canvas,
         WIDTH,
         picker.title,
@@ -191,32 +194,33 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
         .take(rows)
         .map(|(index, item)| {
             let is_selected = index == picker.cursor;
-            let label_style = if block_reason(&item.pick).is_some() { theme.faint } else { Style::new() };
+            let label_style = if block_reason(&item.target).is_some() { theme.faint } else { Style::new() };
             let style = |unselected| if is_selected { theme.selected } else { unselected };
             let cells = [
                 (format!("{} {}", if is_selected { "▸" } else { " " }, item.label), style(label_style)),
                 (format!("{:>9}", item.detail), style(theme.key)),
             ];
-            (columns(cells, [width.saturating_sub(10), 10]), Some(ClickTarget::Choice(index)))
+            (table_row(cells, [width.saturating_sub(10), 10]), Some(ClickTarget::Choice(index)))
         });
-    canvas.draw_rows(Rect { height: rows as u16, ..line_of(inner, 1) }.intersection(inner), lines);
+    canvas.draw_rows(Rect { height: rows as u16, ..row_of(inner, 1) }.intersection(inner), lines);
     let empty_message = if picker.items.is_empty() {
         "none is installed: see `checkrein agents`"
     } else {
         "nothing has that in its name"
     };
-    let remark = items.get(picker.cursor).map_or(Some(empty_message.into()), |item| block_reason(&item.pick));
+    let remark = items.get(picker.cursor).map_or(Some(empty_message.into()), |item| block_reason(&item.target));
     canvas.draw_lines(
-        line_of(inner, rows + 1),
+        row_of(inner, rows + 1),
         [Line::styled(wrap::fit(&remark.unwrap_or_default(), width), theme.doubt)],
     );
-    field(canvas, line_of(inner, 0), "> ", &picker.text, true);
+    draw_text_field(canvas, row_of(inner, 0), "> ", &picker.text, true);
 }
 
 fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
     let theme = canvas.theme;
     let width = usize::from((WIDTH + 10).min(canvas.state.area.width).saturating_sub(4));
-    let inherited = form.offered.as_ref().map(|form_options| form_options.inherited.join("; ")).unwrap_or_default();
+    let inherited =
+        form.offered.as_ref().map(|form_options| form_options.inherited_checks.join("; ")).unwrap_or_default();
     let about = match FormField::ALL[form.focus] {
         FormField::Goal if form.is_command() => "A shell command to run in a sandbox.".into(),
         FormField::Goal => "What the agent is to do.".into(),
@@ -235,10 +239,10 @@ fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
             .into_iter()
             .map(|line| Line::styled(line, theme.bad))
             .collect(),
-        None => faint(if form.is_sent { "Queueing…" } else { &about }, width, theme),
+        None => faint_lines(if form.is_sent { "Queueing…" } else { &about }, width, theme),
     };
     below.resize(below.len().max(3), Line::default());
-    let inner = window(
+    let inner = draw_window(
         canvas,
         WIDTH + 10,
         "New task",
@@ -257,23 +261,29 @@ fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
             format!("{}{label:9}", if has_focus { "▸" } else { " " }),
             if has_focus { theme.key } else { theme.faint },
         );
-        let rest = canvas.draw_inline(line_of(inner, index), [(label, None)]);
-        canvas.click_targets.push((line_of(inner, index), ClickTarget::Choice(index)));
+        let rest = canvas.draw_inline(row_of(inner, index), [(label, None)]);
+        canvas.click_targets.push((row_of(inner, index), ClickTarget::Choice(index)));
         match form.choice(form_field) {
             Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::escape_invisible(&choice)))]),
-            None => field(canvas, rest, "", form.text(form_field), has_focus),
+            None => draw_text_field(canvas, rest, "", form.text(form_field), has_focus),
         }
     }
 }
 
 /// Returns one row of `area`, which is empty if the area has no such row.
-fn line_of(area: Rect, row: usize) -> Rect {
+fn row_of(area: Rect, row: usize) -> Rect {
     Rect { y: area.y.saturating_add(row.min(1000) as u16), height: 1, ..area }.intersection(area)
 }
 
 /// Draws a one-line text field after `prefix`. If the field has the cursor, its text scrolls sideways to keep the
 /// cursor in view.
-pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, prefix: &'static str, input: &Input, has_cursor: bool) {
+pub(super) fn draw_text_field(
+    canvas: &mut Canvas<'_, '_>,
+    area: Rect,
+    prefix: &'static str,
+    input: &Input,
+    has_cursor: bool,
+) {
     let area = canvas.draw_inline(area, [(prefix.into(), None)]);
     if !area.is_empty() {
         let scroll = if has_cursor { input.visual_scroll(usize::from(area.width) - 1) } else { 0 };
@@ -292,7 +302,7 @@ pub(super) fn field(canvas: &mut Canvas<'_, '_>, area: Rect, prefix: &'static st
 
 /// Draws a centred box with `lines` and a row of `keys`, and returns the area of the lines. The keys are shown even if
 /// the lines do not fit.
-fn window(
+fn draw_window(
     canvas: &mut Canvas<'_, '_>,
     width: u16,
     title: &str,
@@ -310,8 +320,8 @@ fn window(
     canvas.frame.render_widget(block, area);
     canvas.draw_lines(inner, lines);
     canvas.draw_lines(
-        line_of(whole, inner.height.into()),
-        [hints(keys.iter().map(|(key, label)| ((*key).to_owned(), *label)), theme)],
+        row_of(whole, inner.height.into()),
+        [key_hints(keys.iter().map(|(key, label)| ((*key).to_owned(), *label)), theme)],
     );
     inner
 }

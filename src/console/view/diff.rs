@@ -8,7 +8,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
 use super::layout::scroll_to_show;
-use super::{Canvas, ClickTarget, columns, detail, page, wrap};
+use super::{Canvas, ClickTarget, detail, page, table_row, wrap};
 use crate::console::reading::diff::{DiffLayout, DiffRow, FileDiff, LineSegment};
 use crate::console::reading::syntax::SyntaxKind;
 use crate::console::state::ConsoleState;
@@ -22,7 +22,7 @@ pub fn panes(state: &ConsoleState) -> [Rect; 2] {
     let files = state
         .diff_layout()
         .map_or_else(|| state.run().map_or(0, |run| run.size().files), |diff_layout| diff_layout.files.len());
-    state.panes().diff(files, detail::page(state).height)
+    state.panes().diff_areas(files, detail::page_area(state).height)
 }
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
@@ -70,22 +70,29 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
                 }
                 spans
             }
-            DiffRow::Unified(segment) => line(file, Some(segment), None, diff_layout.digits, width, theme),
+            DiffRow::Unified(segment) => segment_spans(file, Some(segment), None, diff_layout.digits, width, theme),
             DiffRow::Split(sides) => {
                 let [old, new] = [0, 1].map(|side| {
-                    line(file, sides[side].as_ref(), Some(side), diff_layout.digits, width.saturating_sub(1) / 2, theme)
+                    segment_spans(
+                        file,
+                        sides[side].as_ref(),
+                        Some(side),
+                        diff_layout.digits,
+                        width.saturating_sub(1) / 2,
+                        theme,
+                    )
                 });
                 [old, vec![Span::styled("│", theme.border)], new].concat()
             }
         };
         let cursor = Span::styled(
-            if index == state.cursor && state.is_open && !matches!(row, DiffRow::Gap) { "▌" } else { " " },
+            if index == state.cursor && state.is_task_open && !matches!(row, DiffRow::Gap) { "▌" } else { " " },
             theme.focus,
         );
         ([cursor].into_iter().chain(spans).collect::<Line<'_>>(), Some(ClickTarget::Row(index)))
     };
     canvas.draw_rows(area, diff_layout.rows.iter().enumerate().skip(state.scroll).map(row));
-    page::scroll_bar(canvas, area, state.scroll, diff_layout.rows.len());
+    page::draw_scroll_bar(canvas, area, state.scroll, diff_layout.rows.len());
 }
 
 fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &DiffReview) {
@@ -103,8 +110,8 @@ fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLay
     let row = |index: usize| {
         let file = &*diff_layout.files[index];
         let style = |unselected| if index == current { theme.selected } else { unselected };
-        let added = format!("+{}", file.count('+'));
-        let removed = format!("-{}", file.count('-'));
+        let added = format!("+{}", file.count_lines('+'));
+        let removed = format!("-{}", file.count_lines('-'));
         let widths = [
             5,
             usize::from(inner.width).saturating_sub(added.len() + removed.len() + 9),
@@ -121,7 +128,7 @@ fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLay
             (added, theme.good),
             (removed, theme.bad),
         ];
-        (columns(cells.map(|(text, unselected)| (text, style(unselected))), widths), Some(ClickTarget::File(index)))
+        (table_row(cells.map(|(text, unselected)| (text, style(unselected))), widths), Some(ClickTarget::File(index)))
     };
     let top = scroll_to_show(current.saturating_sub(height / 2), current..current + 1, diff_layout.files.len(), height);
     canvas.draw_rows(inner, (top..diff_layout.files.len()).map(row));
@@ -129,7 +136,7 @@ fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLay
 
 /// Renders a segment of a diff line in exactly `width` columns. `side` is 0 for the old side and 1 for the new. Without
 /// one, a removed line shows its old number and any other line its new number.
-fn line(
+fn segment_spans(
     file: &FileDiff,
     segment: Option<&LineSegment>,
     side: Option<usize>,
@@ -159,7 +166,7 @@ fn line(
         let token = tokens
             .iter()
             .find(|(range, _)| range.contains(&byte))
-            .map_or(Style::new(), |(_, token)| colour(*token, theme));
+            .map_or(Style::new(), |(_, token)| token_style(*token, theme));
         line_style.patch(token).patch(if line.changed_words.iter().any(|range| range.contains(&byte)) {
             word_style
         } else {
@@ -179,7 +186,7 @@ fn line(
     spans
 }
 
-fn colour(token: SyntaxKind, theme: &Theme) -> Style {
+fn token_style(token: SyntaxKind, theme: &Theme) -> Style {
     match token {
         SyntaxKind::Keyword => theme.keyword,
         SyntaxKind::String => theme.string,

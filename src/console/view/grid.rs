@@ -43,7 +43,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             let key_hint = if status.gates.is_empty() {
                 String::new()
             } else {
-                format!("{} to answer · ", state.ui_config.keymap.name(ConsoleAction::NextNeedingUser))
+                format!("{} to answer · ", state.ui_config.keymap.how_to_trigger(ConsoleAction::NextNeedingUser))
             };
             let label =
                 wrap::fit(&format!("{key_hint}{}", list::status_text(status)), inner.width.saturating_sub(2).into());

@@ -6,7 +6,7 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::Line;
 
-use super::{Canvas, ClickTarget, columns, list, page, task_spec};
+use super::{Canvas, ClickTarget, list, page, table_row, task_spec};
 use crate::console::reading::MAX_HISTORY;
 use crate::console::reading::overview::ComparedRun;
 use crate::console::state::ConsoleState;
@@ -49,7 +49,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let mut widths = [4, (width / 4).min(28), 20, 7, if_wide(14), if_wide(8), if_wide(9), 0];
     // The goal, in the last column, takes the rest.
     widths[7] = width.saturating_sub(widths.iter().sum());
-    let heading = columns(
+    let heading = table_row(
         ["", "RUN", "OUTCOME", "AGO", "ROLE", "TOOK", "COST", "GOAL"].map(|name| (name.into(), theme.faint)),
         widths,
     );
@@ -76,12 +76,15 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             (history_run.subject.lines().next().unwrap_or_default().into(), Style::new()),
         ];
         (
-            columns(cells.map(|(text, style)| (text, if index == selected { theme.selected } else { style })), widths),
+            table_row(
+                cells.map(|(text, style)| (text, if index == selected { theme.selected } else { style })),
+                widths,
+            ),
             Some(ClickTarget::HistoryRun(run.key)),
         )
     });
     canvas.draw_rows(area, [(heading, None)].into_iter().chain(rows));
-    page::scroll_bar(
+    page::draw_scroll_bar(
         canvas,
         Rect { y: area.y + 1, height: area.height.saturating_sub(1), ..area },
         history.top,
@@ -121,13 +124,16 @@ impl ComparisonTable<'_> {
         let theme = self.theme;
         let marker = if differs { "≠" } else { "" };
         let style = if differs { Style::new() } else { theme.faint };
-        columns([(marker.into(), theme.doubt), (label.into(), theme.faint), (left, style), (right, style)], self.widths)
+        table_row(
+            [(marker.into(), theme.doubt), (label.into(), theme.faint), (left, style), (right, style)],
+            self.widths,
+        )
     }
 
     /// Returns the names of the runs, and a row for each fact that at least one of them has.
     fn fact_lines(&self) -> Vec<Line<'static>> {
         let [left, right] = self.sides.each_ref().map(|side| (side.task.run_id(side.run.number), self.theme.heading));
-        let mut lines = vec![columns([Default::default(), Default::default(), left, right], self.widths)];
+        let mut lines = vec![table_row([Default::default(), Default::default(), left, right], self.widths)];
         let mut add = |label: &str, value_of: &dyn Fn(&ComparedRun) -> String| {
             let values = self.sides.each_ref().map(value_of);
             if values != ["", ""] {

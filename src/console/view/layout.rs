@@ -7,12 +7,12 @@ use ratatui::layout::{Constraint, Layout, Margin, Rect};
 use crate::console::state::{ConsoleState, View};
 
 /// Below this width, either the list or the task is shown, and not both.
-const NARROW: u16 = 60;
+const MIN_TWO_PANE_WIDTH: u16 = 60;
 const MIN_CELL_WIDTH: u16 = 40;
 const MIN_CELL_HEIGHT: u16 = 8;
 
 /// From this width, a diff lists its files at the side instead of above.
-const WIDE_DIFF: u16 = 100;
+const MIN_SIDE_LIST_WIDTH: u16 = 100;
 
 /// The area of each part of the screen. A part that is not shown has an empty area.
 pub struct Panes {
@@ -45,8 +45,8 @@ impl Panes {
         ];
         let [header, banner, main, tour, footer] = Layout::vertical(rows).areas(area);
         let list_width = match area.width {
-            _ if is_full_screen || (state.is_open && state.selected_task().is_some()) => 0,
-            ..NARROW => area.width,
+            _ if is_full_screen || (state.is_task_open && state.selected_task().is_some()) => 0,
+            ..MIN_TWO_PANE_WIDTH => area.width,
             width => (width / 10 * 3).clamp(26, 48),
         };
         let [list, detail] = Layout::horizontal([Constraint::Length(list_width), Constraint::Fill(1)])
@@ -65,11 +65,11 @@ impl Panes {
     }
 
     /// Splits the top `height` lines of the body into a diff's file list and its hunks.
-    pub fn diff(&self, files: usize, height: u16) -> [Rect; 2] {
+    pub fn diff_areas(&self, files: usize, height: u16) -> [Rect; 2] {
         let page = Rect { height, ..self.body };
         match files {
             ..2 => [Rect::default(), page],
-            _ if page.width >= WIDE_DIFF => {
+            _ if page.width >= MIN_SIDE_LIST_WIDTH => {
                 Layout::horizontal([Constraint::Length(page.width / 10 * 3), Constraint::Fill(1)]).areas(page)
             }
             _ => Layout::vertical([
@@ -81,7 +81,7 @@ impl Panes {
     }
 
     /// Returns the areas of up to `count` grid cells, with about as many columns as rows.
-    pub fn cells(&self, count: usize) -> Vec<Rect> {
+    pub fn grid_areas(&self, count: usize) -> Vec<Rect> {
         let max_across = (self.main.width / MIN_CELL_WIDTH).max(1);
         let max_down = (self.main.height / MIN_CELL_HEIGHT).max(1);
         let count = count.clamp(1, usize::from(max_across) * usize::from(max_down)) as u32;

@@ -31,7 +31,7 @@ enum ListRow<'a> {
     StatusText(&'a TaskStatus),
 }
 
-fn entries(state: &ConsoleState) -> Vec<ListRow<'_>> {
+fn list_rows(state: &ConsoleState) -> Vec<ListRow<'_>> {
     let mut rows: Vec<_> = alarms(state, state.panes().list.width.saturating_sub(2).into(), &state.ui_config.theme)
         .into_iter()
         .map(ListRow::Alarm)
@@ -44,8 +44,8 @@ fn entries(state: &ConsoleState) -> Vec<ListRow<'_>> {
 }
 
 /// Returns the first line to show, so that the selected task and its neighbours are on screen.
-pub fn top(state: &ConsoleState) -> usize {
-    let rows = entries(state);
+pub fn first_visible_row(state: &ConsoleState) -> usize {
+    let rows = list_rows(state);
     let height = usize::from(state.panes().list.height.saturating_sub(2));
     let selected_row = rows
         .iter()
@@ -72,10 +72,10 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     }
     canvas.frame.render_widget(Block::bordered().border_style(theme.border).title(title), area);
     let inner = area.inner(Margin::new(1, 1));
-    let rows = entries(state);
+    let rows = list_rows(state);
     let shows_project = state.board.tasks.windows(2).any(|pair| pair[0].task.project != pair[1].task.project);
     let width = usize::from(inner.width);
-    page::scroll_bar(canvas, inner, state.list_top, rows.len());
+    page::draw_scroll_bar(canvas, inner, state.list_top, rows.len());
     if rows.is_empty() {
         canvas.draw_placeholder(inner, "No task matches.");
     }
@@ -106,9 +106,9 @@ pub(super) fn draw_empty(canvas: &mut Canvas<'_, '_>) {
         Line::default(),
         Line::from(vec![
             "Press ".into(),
-            Span::styled(canvas.state.ui_config.keymap.name(ConsoleAction::OpenAgent), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.how_to_trigger(ConsoleAction::OpenAgent), theme.key),
             " to open an agent here, or ".into(),
-            Span::styled(canvas.state.ui_config.keymap.name(ConsoleAction::New), theme.key),
+            Span::styled(canvas.state.ui_config.keymap.how_to_trigger(ConsoleAction::New), theme.key),
             " to give one a task.".into(),
         ]),
         "From another terminal, in a project:".into(),

@@ -33,7 +33,7 @@ use super::theme::Theme;
 use crate::domain::run::RunKey;
 use crate::domain::task::TaskKey;
 pub use card::{
-    command_height as card_request_height, has_room as has_room_for_card, hidden_lines as hidden_card_lines,
+    has_room as has_room_for_card, hidden_lines as hidden_card_lines, request_height as card_request_height,
 };
 pub use diff::panes as diff_panes;
 use layout::Panes;
@@ -176,7 +176,7 @@ impl Canvas<'_, '_> {
 
     /// Draws a faint message, such as why there is nothing to show.
     fn draw_placeholder(&mut self, area: Rect, remark: &str) {
-        self.draw_lines(area, faint(remark, area.width.into(), self.theme));
+        self.draw_lines(area, faint_lines(remark, area.width.into(), self.theme));
     }
 
     /// Draws a box with a title, and returns the area inside it.
@@ -192,12 +192,12 @@ impl Canvas<'_, '_> {
 }
 
 /// Wraps text into lines in the faint style.
-fn faint(prose: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn faint_lines(prose: &str, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     wrap::words(prose, width).into_iter().map(|line| Line::styled(line, theme.faint)).collect()
 }
 
 /// Renders keys with their labels, such as `y once  n deny`.
-fn hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) -> Line<'a> {
+fn key_hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) -> Line<'a> {
     let spans = hints
         .into_iter()
         .flat_map(|(key, label)| [Span::raw("  "), Span::styled(key, theme.key), Span::raw(format!(" {label}"))]);
@@ -205,12 +205,12 @@ fn hints<'a>(hints: impl IntoIterator<Item = (String, &'a str)>, theme: &Theme) 
 }
 
 /// Returns an action's key and label, if it has a key.
-fn hint(state: &ConsoleState, action: ConsoleAction) -> Option<(String, &'static str)> {
-    Some((state.ui_config.keymap.key(action)?, action.binding()?.label))
+fn key_and_label(state: &ConsoleState, action: ConsoleAction) -> Option<(String, &'static str)> {
+    Some((state.ui_config.keymap.key_name(action)?, action.binding()?.label))
 }
 
 /// Renders one row of a table. A width of 0 leaves the column out.
-fn columns<const N: usize>(cells: [(String, Style); N], widths: [usize; N]) -> Line<'static> {
+fn table_row<const N: usize>(cells: [(String, Style); N], widths: [usize; N]) -> Line<'static> {
     cells
         .into_iter()
         .zip(widths)

@@ -31,12 +31,12 @@ fn lines(state: &ConsoleState) -> Option<Vec<Line<'static>>> {
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, area: Rect) {
     let Some(lines) = lines(canvas.state) else { return canvas.draw_placeholder(area, "Reading…") };
-    scroll_bar(canvas, area, canvas.state.scroll, lines.len());
+    draw_scroll_bar(canvas, area, canvas.state.scroll, lines.len());
     canvas.draw_lines(area, lines.into_iter().skip(canvas.state.scroll));
 }
 
 /// Draws a scroll bar on the border to the right of `area`, unless all `length` lines fit.
-pub(super) fn scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, length: usize) {
+pub(super) fn draw_scroll_bar(canvas: &mut Canvas<'_, '_>, area: Rect, top: usize, length: usize) {
     let height = usize::from(area.height);
     if length > height && height > 0 {
         let size = (height * height / length).max(1);
@@ -57,9 +57,9 @@ pub fn height(state: &ConsoleState) -> usize {
     match (state.view, state.tab) {
         (View::Tasks, Tab::Diff) => diff::panes(state)[1].height.into(),
         (View::Tasks, Tab::Terminal) => {
-            detail::page(state).height.saturating_sub(state.replay.position.is_some().into()).into()
+            detail::page_area(state).height.saturating_sub(state.replay.position.is_some().into()).into()
         }
-        (View::Tasks, _) => detail::page(state).height.into(),
+        (View::Tasks, _) => detail::page_area(state).height.into(),
         (View::Roles, _) => roles::panes(state)[1].height.saturating_sub(2).into(),
         (View::History, _) if state.history.marked.len() < 2 => inside.saturating_sub(1),
         _ => inside,
@@ -69,7 +69,7 @@ pub fn height(state: &ConsoleState) -> usize {
 /// Keeps the scroll positions and the cursor within their content, and the cursor on screen.
 pub fn clamp_scroll(state: &mut ConsoleState) {
     let height = height(state);
-    state.list_top = list::top(state);
+    state.list_top = list::first_visible_row(state);
     if let ConsoleMode::Help(top) = state.mode {
         state.mode = ConsoleMode::Help(top.min(dialog::hidden_help_lines(state)));
     }
@@ -126,7 +126,7 @@ pub fn text_to_copy(state: &ConsoleState) -> Option<String> {
             diff_layout
                 .hunk_positions
                 .get(state.cursor)
-                .map(|position| diff_layout.files[position.file].quote(position.hunk))
+                .map(|position| diff_layout.files[position.file].hunk_text(position.hunk))
         }),
         (_, View::History, _) if state.history.marked.len() < 2 => {
             state.history_run().map(|history_run| history_run.id.clone())

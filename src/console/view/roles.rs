@@ -9,7 +9,7 @@ use ratatui::style::Style;
 use ratatui::text::Line;
 
 use super::layout::scroll_to_show;
-use super::{Canvas, ClickTarget, columns, page, wrap};
+use super::{Canvas, ClickTarget, page, table_row, wrap};
 use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::domain::gate::RememberedAnswer;
@@ -50,9 +50,9 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         let name = format!("{}{name}", if index == state.cursor { "▸" } else { " " });
         let style = if index == state.cursor { theme.selected } else { Style::new() };
         let cells = [name, writes, commands, network, beyond_sandbox.join(", ")].map(|text| (text, style));
-        (columns(cells, widths), Some(ClickTarget::Row(index)))
+        (table_row(cells, widths), Some(ClickTarget::Row(index)))
     });
-    let heading = columns(
+    let heading = table_row(
         [" ROLE", "WRITES", "COMMANDS", "NETWORK", "BEYOND THE SANDBOX"].map(|name| (name.into(), theme.faint)),
         widths,
     );
@@ -81,7 +81,7 @@ pub fn rules(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Li
     let mut rows = rule_rows(role, answers, &roles.rule_counts);
     rows.sort_by_key(|row| (Reverse(row.times_fired.is_some_and(|count| count > 0)), row.times_fired.is_none()));
     let widths = [22, width.saturating_sub(29) / 2, 7, width.saturating_sub(29).div_ceil(2)];
-    let mut lines = vec![columns(["KEY", "RULE", "FIRED", "FROM"].map(|name| (name.into(), theme.faint)), widths)];
+    let mut lines = vec![table_row(["KEY", "RULE", "FIRED", "FROM"].map(|name| (name.into(), theme.faint)), widths)];
     for RuleRow { key, text, times_fired, source } in rows {
         let count = match times_fired {
             Some(count) => (format!("{count:>5}"), if count > 0 { theme.heading } else { theme.faint }),
@@ -91,7 +91,7 @@ pub fn rules(state: &ConsoleState, width: usize, theme: &Theme) -> Option<Vec<Li
         if shown_source.len() >= widths[3] {
             shown_source = source.rsplit('/').next().unwrap_or_default().replace(".toml", "");
         }
-        lines.push(columns([(key, Style::new()), (text, Style::new()), count, (shown_source, theme.faint)], widths));
+        lines.push(table_row([(key, Style::new()), (text, Style::new()), count, (shown_source, theme.faint)], widths));
     }
     Some(lines)
 }

@@ -7,7 +7,7 @@ use jiff::civil::Date;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::{columns, faint, wrap};
+use super::{faint_lines, table_row, wrap};
 use crate::console::theme::Theme;
 use crate::domain::stats::{RunTotals, Stats};
 use crate::domain::text;
@@ -21,7 +21,7 @@ const EIGHTHS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'
 pub fn lines(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let all = &summary.all;
     if all.runs == 0 {
-        return faint("No run has finished yet.", width, theme);
+        return faint_lines("No run has finished yet.", width, theme);
     }
     let legend = [("█ verified  ", theme.good), ("▓ said done, and rejected  ", theme.bad), ("░ other", theme.faint)]
         .map(|(text, style)| Span::styled(text, style));
@@ -29,20 +29,20 @@ pub fn lines(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'s
     let mut heading = Line::from(Span::styled(wrap::fit("Outcomes", widths[0]), theme.heading));
     heading.spans.extend(legend);
     let mut lines = vec![heading];
-    lines.push(columns(["", "", "VERIFIED", "FALSE DONE"].map(|name| (name.into(), theme.faint)), widths));
-    lines.push(outcomes("all", all, widths, theme));
-    lines.extend(group("agent", &summary.agents, widths, theme));
+    lines.push(table_row(["", "", "VERIFIED", "FALSE DONE"].map(|name| (name.into(), theme.faint)), widths));
+    lines.push(outcome_row("all", all, widths, theme));
+    lines.extend(group_rows("agent", &summary.agents, widths, theme));
     lines.push(Line::default());
-    lines.extend(days(summary, width, theme));
+    lines.extend(daily_charts(summary, width, theme));
     lines.push(Line::default());
     let effort = |RunTotals { runs, seconds, cost, .. }: &RunTotals| {
         let cost = cost.map(|cost| format!(", {}", text::dollars(cost))).unwrap_or_default();
-        format!("{}, {}{cost}", text::count(*runs as usize, "run"), time(*seconds))
+        format!("{}, {}{cost}", text::count(*runs as usize, "run"), format_seconds(*seconds))
     };
     let facts = [
         ("first tries", effort(&all.first_tries)),
         ("retries", effort(&all.retries)),
-        ("gates", format!("{}, which waited {}", all.gates, time(all.seconds_waited))),
+        ("gates", format!("{}, which waited {}", all.gates, format_seconds(all.seconds_waited))),
         (
             "after faults",
             format!(
@@ -53,11 +53,11 @@ pub fn lines(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'s
         ),
     ];
     lines.extend(facts.map(|(label, fact)| {
-        columns([(label.into(), theme.faint), (fact, Style::new())], [widths[0], width - widths[0]])
+        table_row([(label.into(), theme.faint), (fact, Style::new())], [widths[0], width - widths[0]])
     }));
     lines.push(Line::default());
-    lines.extend(group("role", &summary.roles, widths, theme));
-    lines.extend(group("project", &summary.projects, widths, theme));
+    lines.extend(group_rows("role", &summary.roles, widths, theme));
+    lines.extend(group_rows("project", &summary.projects, widths, theme));
     lines
 }
 
@@ -83,24 +83,24 @@ pub fn lessons(lessons: &[LessonStatus], width: usize, theme: &Theme) -> Vec<Lin
     lines
 }
 
-fn time(seconds: f64) -> String {
+fn format_seconds(seconds: f64) -> String {
     text::duration(Duration::from_secs(seconds.round() as u64))
 }
 
 /// Returns a row of outcomes for each agent, role or project.
-fn group<'a>(
+fn group_rows<'a>(
     noun: &'a str,
     all: impl IntoIterator<Item = (&'a String, &'a Stats)>,
     widths: [usize; 4],
     theme: &'a Theme,
 ) -> impl Iterator<Item = Line<'static>> {
     all.into_iter().map(move |(name, stats)| {
-        outcomes(&format!("{noun} {}", name.rsplit('/').next().unwrap_or(name)), stats, widths, theme)
+        outcome_row(&format!("{noun} {}", name.rsplit('/').next().unwrap_or(name)), stats, widths, theme)
     })
 }
 
 /// Renders one row: a name, a bar of the runs' outcomes, and the shares of verified and of falsely reported runs.
-fn outcomes(
+fn outcome_row(
     name: &str,
     stats: &Stats,
     [label_width, bar_width, verified_width, false_done_width]: [usize; 4],
@@ -115,7 +115,7 @@ fn outcomes(
         ("░", length(stats.runs) - false_done_end, theme.faint),
         (" ", bar_width.min(2), Style::new()),
     ];
-    let shares = columns(
+    let shares = table_row(
         [share(stats.verified, stats.runs), share(stats.false_done, stats.said_done)].map(|text| (text, Style::new())),
         [verified_width, false_done_width],
     );
@@ -130,7 +130,7 @@ fn outcomes(
 type DailyChart = (&'static str, fn(&Stats) -> f64, fn(f64) -> String);
 
 /// Renders three charts side by side. They end at the last day on which anything ran.
-fn days(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn daily_charts(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static>> {
     let Some(last) = summary.days.keys().next_back().and_then(|day| day.parse::<Date>().ok()) else {
         return Vec::new();
     };
@@ -141,7 +141,7 @@ fn days(summary: &GroupedStats, width: usize, theme: &Theme) -> Vec<Line<'static
     let charts: [DailyChart; 3] = [
         ("Runs", |day| day.runs as f64, |count| count.to_string()),
         ("Cost", |day| day.first_tries.cost.unwrap_or(0.0) + day.retries.cost.unwrap_or(0.0), text::dollars),
-        ("Time", |day| day.first_tries.seconds + day.retries.seconds, time),
+        ("Time", |day| day.first_tries.seconds + day.retries.seconds, format_seconds),
     ];
     let mut lines = vec![Line::default(); CHART_HEIGHT + 2];
     for (title, measure, format_value) in charts {

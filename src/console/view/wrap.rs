@@ -53,7 +53,7 @@ pub fn words(prose: &str, width: usize) -> Vec<String> {
         for word in paragraph.split(' ').filter(|word| !word.is_empty()).flat_map(|word| exactly(word, width)) {
             if current.is_empty() {
                 current = word;
-            } else if columns(&current) + 1 + columns(&word) <= width {
+            } else if display_width(&current) + 1 + display_width(&word) <= width {
                 current.push(' ');
                 current += &word;
             } else {
@@ -71,18 +71,18 @@ pub fn fit(line: &str, width: usize) -> String {
         return String::new();
     }
     let mut line = text::escape_invisible(&text::shorten(line, MAX_CHARS_PER_COLUMN * width));
-    if columns(&line) > width {
+    if display_width(&line) > width {
         line.truncate(bytes_that_fit(line.graphemes(true), width - 1));
         line.push('…');
     }
-    let padding = width.saturating_sub(columns(&line));
+    let padding = width.saturating_sub(display_width(&line));
     line + &" ".repeat(padding)
 }
 
 /// Returns a line as it is if it fits in `width` columns, and otherwise an ellipsis and as much of its end as fits.
 pub fn keep_end(line: &str, width: usize) -> String {
     let line = text::escape_invisible(line);
-    if columns(&line) <= width {
+    if display_width(&line) <= width {
         return line;
     }
     let kept = bytes_that_fit(line.graphemes(true).rev(), width.saturating_sub(1));
@@ -90,7 +90,7 @@ pub fn keep_end(line: &str, width: usize) -> String {
 }
 
 /// Returns the width of escaped text. Each grapheme is measured by itself, as it is when the text is drawn.
-fn columns(text: &str) -> usize {
+fn display_width(text: &str) -> usize {
     if text.is_ascii() { text.len() } else { text.graphemes(true).map(UnicodeWidthStr::width).sum() }
 }
 
