@@ -79,7 +79,10 @@ pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &Mes
                     let outcome = Engine::open(paths).and_then(|engine| execute(&engine, command, messages));
                     let _ = messages.send(ConsoleMessage::Outcome(outcome));
                 };
-                let _ = std::thread::Builder::new().name("slow-command".into()).spawn_scoped(scope, work);
+                let started = std::thread::Builder::new().name("slow-command".into()).spawn_scoped(scope, work);
+                if let Err(error) = started.cannot("start a thread for the command") {
+                    let _ = messages.send(ConsoleMessage::Outcome(Err(error)));
+                }
             } else {
                 let _ = messages.send(ConsoleMessage::Outcome(execute(engine, command, messages)));
             }

@@ -20,7 +20,7 @@ use crate::domain::event::RecordedEvent;
 use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::engine::{Engine, FeatureStatus, GroupedStats, HistoryEntry, LessonStatus};
-use crate::error::Result;
+use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::terminal::player::{RecordingPlayer, ReplayTiming};
 use crate::terminal::screen::{ScreenFrame, Viewport};
@@ -114,10 +114,13 @@ impl Readers {
             let (request_sender, requests) = channel();
             let paths = self.paths.clone();
             let messages = self.messages.clone();
-            let _ = thread::spawn("console-reader", move || match Engine::open(paths) {
+            let started = thread::spawn("console-reader", move || match Engine::open(paths) {
                 Ok(engine) => serve(&engine, &requests, &messages),
                 Err(error) => drop(messages.send(ConsoleMessage::Outcome(Err(error)))),
             });
+            if let Err(error) = started.cannot("start a thread to read the store") {
+                let _ = self.messages.send(ConsoleMessage::Outcome(Err(error)));
+            }
             request_sender
         });
         let _ = reader.send(request);

@@ -117,12 +117,11 @@ fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect
 
 /// Handles an action from a key, the palette or a click. It never answers a gate, which only the gate's own keys do.
 fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
+    let shows_applied_change = state.shown_status().is_some() && state.run().is_some_and(Run::is_all_in_working_tree);
     match action.block_reason(state) {
         // Apply is not offered for a change that is already applied, but its key still works. The change may have
         // vanished from the real tree since, and the console cannot tell without reading it.
-        Some(_) if action == ConsoleAction::Apply && state.run().is_some_and(Run::is_all_in_working_tree) => {
-            task_actions::ask_to_apply_again(state)
-        }
+        Some(_) if action == ConsoleAction::Apply && shows_applied_change => task_actions::ask_to_apply_again(state),
         Some(reason) => show_notice(state, reason),
         None if ConsoleAction::ANSWERS.contains(&action) => show_notice(
             state,
