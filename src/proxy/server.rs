@@ -29,12 +29,12 @@ pub trait ConnectionAuthorizer: Send + Sync + 'static {
 }
 
 /// A proxy for one sandbox.
-pub struct Proxy<J> {
-    pub authorizer: J,
+pub struct Proxy<A> {
+    pub authorizer: A,
     pub dialer: Dialer,
 }
 
-impl<J: ConnectionAuthorizer> Proxy<J> {
+impl<A: ConnectionAuthorizer> Proxy<A> {
     /// Serves the clients of `listener` forever. Each connection takes one of the `permits`.
     pub async fn serve(self, listener: TcpListener, permits: Arc<Semaphore>) {
         let proxy = Arc::new(self);

@@ -18,7 +18,7 @@ pub fn copy_base(base: &Base, real: &FileTree, to: &FileTree, cancel: &CancelTok
         to.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
     }
     for directory in &base.manifest.directories {
-        let Ok(Some(status)) = real.status(directory) else { continue };
+        let Ok(Some(status)) = real.metadata(directory) else { continue };
         if status.kind == EntryKind::Directory {
             to.set_mode(directory, status.mode & 0o777 | 0o700)?;
             to.set_modified(directory, status.modified)?;
@@ -38,7 +38,7 @@ pub fn copy_shared_path(
 ) -> io::Result<()> {
     to.create_dir_all(&shared.path.parent())?;
     let mut pending = Vec::new();
-    if let Some(status) = real.status(&shared.path)? {
+    if let Some(status) = real.metadata(&shared.path)? {
         pending.push((shared.path.clone(), status));
     }
     let mut directories = Vec::new();

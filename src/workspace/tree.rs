@@ -53,7 +53,7 @@ pub type FileTime = (i64, u32);
 impl FileMetadata {
     /// Returns the metadata of an open file.
     pub fn of(file: impl AsFd) -> io::Result<Self> {
-        Ok(status_at(file, OsStr::new(""))?)
+        Ok(metadata_at(file, OsStr::new(""))?)
     }
 
     /// Returns whether the file belongs to another user or group. An overlay cannot write to or remove such a file.
@@ -84,7 +84,7 @@ impl FileTree {
 
     /// Returns the metadata of `path`. Returns `None` if nothing is there, which includes when one of its parents is a
     /// file or a symlink.
-    pub fn status(&self, path: &RelPath) -> io::Result<Option<FileMetadata>> {
+    pub fn metadata(&self, path: &RelPath) -> io::Result<Option<FileMetadata>> {
         match self.resolve(path, OFlags::PATH, 0) {
             Ok(found) => FileMetadata::of(found).map(Some),
             Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
@@ -102,7 +102,7 @@ impl FileTree {
             if name == "." || name == ".." {
                 continue;
             }
-            match status_at(&opened, name) {
+            match metadata_at(&opened, name) {
                 Ok(status) => entries.push((directory.join(name), status)),
                 Err(Errno::NOENT) => {}
                 Err(error) => return Err(error.into()),
@@ -244,7 +244,7 @@ impl FileTree {
     pub fn rename_without_replacing(&self, from: &RelPath, to: &RelPath) -> io::Result<()> {
         match fs::renameat_with(self.parent(from)?, from.name(), self.parent(to)?, to.name(), RenameFlags::NOREPLACE) {
             // NFS and some FUSE file systems take no flags, so there the check and the rename are two steps.
-            Err(Errno::INVAL) if self.status(to)?.is_some() => Err(io::ErrorKind::AlreadyExists.into()),
+            Err(Errno::INVAL) if self.metadata(to)?.is_some() => Err(io::ErrorKind::AlreadyExists.into()),
             Err(Errno::INVAL) => self.rename(from, to),
             renamed => Ok(renamed?),
         }
@@ -257,7 +257,7 @@ impl FileTree {
 
     /// Returns the kind and hash of the file or symlink at `path`, or `None` if there is neither.
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
-        let Some(kind) = self.status(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+        let Some(kind) = self.metadata(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
         match self.open_content(path, kind) {
             Ok(content) => Ok(Some(FileVersion { kind, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -289,7 +289,7 @@ pub fn fd_path(file: &impl AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-fn status_at(directory: impl AsFd, name: &OsStr) -> Result<FileMetadata, Errno> {
+fn metadata_at(directory: impl AsFd, name: &OsStr) -> Result<FileMetadata, Errno> {
     let found = fs::statx(directory, name, AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH, StatxFlags::BASIC_STATS)?;
     let mode = u32::from(found.stx_mode);
     let kind = match FileType::from_raw_mode(mode) {

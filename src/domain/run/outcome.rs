@@ -37,7 +37,8 @@ pub struct RunEnd {
     /// Whether a shared path, such as `node_modules`, was replaced on the host during the run. A failure is then not
     /// the run's own fault.
     pub was_disturbed: bool,
-    /// Whether the run left nothing to continue from, so that the next run has to start where this one did.
+    /// Whether the next automatic run has to start where this one did. That is so when a command ran to its end but its
+    /// run was lost, because running the command again on its own change would make the same edits twice.
     pub must_be_redone: bool,
 }
 

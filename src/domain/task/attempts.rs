@@ -46,7 +46,7 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     // count.
     let retried = runs.iter().rposition(|run| run.retry.is_some()).unwrap_or(0);
     if latest.stage() == Some(Stage::Confirmed)
-        || count_applied(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
+        || count_confirmed(runs) > runs[retried].retry.as_ref().map_or(0, |retry| retry.applied)
     {
         return TaskState::Done;
     }
@@ -63,6 +63,7 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
     let attempts_used = runs.len() - faultless_failures.min(FREE_RETRIES);
     let tries_again = match latest.ending() {
         Some(Ending::Lost) => faultless_failures <= FREE_RETRIES,
+        // Another attempt would start without the user's edits to the change.
         _ if !latest.edited().is_empty() => false,
         Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
         _ => attempts_used < spec.attempts as usize,
@@ -98,10 +99,11 @@ pub fn continued_run<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
             .rfind(|earlier| earlier.number < run.number)
             .filter(|earlier| earlier.ending() == Some(Ending::Lost)),
     }?;
-    // A run that never had a workspace, or that must be redone, has no work to continue. The search then goes on to the
-    // run that it continued.
-    let is_redone = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
-    if from.had_workspace() && !is_redone { Some(from) } else { continued_run(from, runs) }
+    // The search passes over a run that has no work to continue, and goes on to the run that it continued. A run that
+    // never had a workspace has none. A run that must be redone counts as having none, unless it stored a change and
+    // the user asked to retry from it.
+    let is_redone_from_start = from.must_be_redone() && (run.retry.is_none() || from.stage().is_none());
+    if from.had_workspace() && !is_redone_from_start { Some(from) } else { continued_run(from, runs) }
 }
 
 /// Returns the runs whose work `run` continues, oldest first, followed by `run` itself.
@@ -112,7 +114,7 @@ pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
 }
 
 /// Returns how many of the runs have been applied or committed to a branch.
-pub fn count_applied(runs: &[Run]) -> usize {
+pub fn count_confirmed(runs: &[Run]) -> usize {
     runs.iter().filter(|run| run.stage() == Some(Stage::Confirmed)).count()
 }
 

@@ -72,7 +72,7 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
         };
         rounds::close_approval_gates(store, &task)?;
         task.retry =
-            Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::count_applied(&runs) });
+            Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::count_confirmed(&runs) });
         if let Some(secrets) = secrets {
             keys.push((task.key, secrets));
         }

@@ -230,7 +230,7 @@ impl<'a> Applier<'a> {
     }
 
     fn is_directory(&self, path: &RelPath) -> io::Result<bool> {
-        Ok(self.tree.status(path)?.is_some_and(|status| status.kind == EntryKind::Directory))
+        Ok(self.tree.metadata(path)?.is_some_and(|status| status.kind == EntryKind::Directory))
     }
 
     fn sync_directories(&self, change: &Change) -> io::Result<()> {
@@ -247,7 +247,7 @@ impl<'a> Applier<'a> {
     /// no more accessible than before.
     fn create_parent_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
         for directory in path.directories() {
-            match self.tree.status(&directory)? {
+            match self.tree.metadata(&directory)? {
                 Some(status) if status.kind == EntryKind::Directory => continue,
                 Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
                 None => self.tree.create_dir_all(&directory)?,

@@ -79,7 +79,7 @@ impl<'a> SwapSlot<'a> {
     /// Writes `version` into the empty slot, and waits until it is on the disk.
     pub fn fill(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
         self.tree.create(&self.draft, version.kind, |out| blobs.copy_to(version.content, out))?;
-        if self.tree.status(&self.draft)?.is_some_and(|status| status.kind == EntryKind::File) {
+        if self.tree.metadata(&self.draft)?.is_some_and(|status| status.kind == EntryKind::File) {
             let draft = self.tree.open_file(&self.draft)?;
             self.keep_owner(&draft)?;
             draft.sync_all()?;
@@ -100,7 +100,7 @@ impl<'a> SwapSlot<'a> {
             Ok(inspected) => inspected,
             Err(obstacle) => return Ok(Err(obstacle)),
         };
-        let is_deletion = self.tree.status(&self.slot)?.is_none();
+        let is_deletion = self.tree.metadata(&self.slot)?.is_none();
         let move_or_exchange =
             |from, to| if is_deletion { self.tree.rename_without_replacing(from, to) } else { self.exchange() };
         match move_or_exchange(self.path, &self.slot) {
@@ -108,7 +108,7 @@ impl<'a> SwapSlot<'a> {
             result => result?,
         }
         // An editor may have renamed a new file into place since the inspection, or begun to open the old one.
-        let is_same_file = self.tree.status(&self.slot)?.is_some_and(|status| status.inode == inspected.inode);
+        let is_same_file = self.tree.metadata(&self.slot)?.is_some_and(|status| status.inode == inspected.inode);
         if is_same_file && inspected.file.as_ref().is_none_or(self.keep_writers_out) {
             return Ok(Ok(()));
         }
@@ -139,7 +139,7 @@ impl<'a> SwapSlot<'a> {
 
     /// Removes a half-written draft, and completes or reverses an exchange that stopped between two of its renames.
     pub fn recover(&self) -> io::Result<()> {
-        let exists = |path| self.tree.status(path).map(|status| status.is_some());
+        let exists = |path| self.tree.metadata(path).map(|status| status.is_some());
         if exists(&self.draft)? {
             self.tree.remove_file(&self.draft)?;
         }
@@ -155,7 +155,7 @@ impl<'a> SwapSlot<'a> {
     }
 
     fn discard_name(&self, hidden: &RelPath, stored: &[Option<FileVersion>]) -> SwapResult {
-        if self.tree.status(hidden)?.is_none() {
+        if self.tree.metadata(hidden)?.is_none() {
             return Ok(Ok(()));
         }
         match self.inspect(hidden, stored)? {
@@ -166,7 +166,7 @@ impl<'a> SwapSlot<'a> {
 
     /// Checks that `path` holds one of the `expected` versions, and that no program is writing to it.
     fn inspect(&self, path: &RelPath, expected: &[Option<FileVersion>]) -> SwapResult<InspectedFile> {
-        let Some(status) = self.tree.status(path)? else { return Ok(Err(SwapObstacle::Changed)) };
+        let Some(status) = self.tree.metadata(path)? else { return Ok(Err(SwapObstacle::Changed)) };
         let mut inspected = InspectedFile { inode: status.inode, file: None };
         if status.kind == EntryKind::File {
             let file = match self.tree.open_file(path) {
@@ -217,9 +217,9 @@ impl<'a> SwapSlot<'a> {
     /// Gives `draft` the owner of the file that it replaces, or of its directory. An apply by root would otherwise take
     /// a file away from its owner.
     fn keep_owner(&self, draft: &File) -> io::Result<()> {
-        let earlier = match self.tree.status(self.path)? {
+        let earlier = match self.tree.metadata(self.path)? {
             Some(status) if status.kind == EntryKind::File => Some(status),
-            _ => self.tree.status(&self.path.parent())?,
+            _ => self.tree.metadata(&self.path.parent())?,
         };
         if let Some(FileMetadata { owner: (user, group), .. }) = earlier {
             // Only root may give a file away. For other users the file becomes theirs, as it would in an editor.

@@ -136,7 +136,7 @@ impl LayerWriter<'_> {
         self.layer.create_dir_all(&path.parent())?;
         let (content, _) = self.layer.create(path, kind, |out| copy_hashing(self.cancel.reader(content), out))?;
         // The status is read again, because a file that was written during the copy must not keep an earlier time.
-        let now = if scanned.git_source.is_none() { self.project.status(path).ok().flatten() } else { None };
+        let now = if scanned.git_source.is_none() { self.project.metadata(path).ok().flatten() } else { None };
         let status = now.unwrap_or(scanned.status);
         let is_index = scanned.git_source.is_some() && path.name() == "index" && path.parent().name() == ".git";
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };

@@ -118,7 +118,7 @@ impl Base {
             let Some(version) = *new else { continue };
             layer.create_dir_all(&path.parent())?;
             layer.create(path, version.kind, |out| blobs.copy_to(version.content, out))?;
-            let status = layer.status(path)?.ok_or(io::ErrorKind::NotFound)?;
+            let status = layer.metadata(path)?.ok_or(io::ErrorKind::NotFound)?;
             manifest.files.insert(
                 path.clone(),
                 BaseFile {

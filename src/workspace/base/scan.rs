@@ -342,7 +342,7 @@ impl<'a> ScanWalker<'a> {
         let missing: BTreeSet<_> =
             parents.filter(|path| !path.is_root() && !scan.directories.contains_key(path)).collect();
         for directory in missing.iter().flat_map(|path| path.directories().chain([path.clone()])) {
-            if let Ok(Some(status)) = tree.status(&directory) {
+            if let Ok(Some(status)) = tree.metadata(&directory) {
                 scan.directories.entry(directory).or_insert(status);
             }
         }

@@ -36,7 +36,7 @@ impl SharedKind {
     /// ignore files say.
     pub fn detect(tree: &FileTree, directory: &RelPath) -> Option<Self> {
         let has = |name: &str| {
-            matches!(tree.status(&directory.join(name)), Ok(Some(FileMetadata { kind: EntryKind::File, .. })))
+            matches!(tree.metadata(&directory.join(name)), Ok(Some(FileMetadata { kind: EntryKind::File, .. })))
         };
         if scratch::is_dependencies(directory.name()) || has(scratch::VIRTUAL_ENV_MARKER) {
             Some(Self::Dependencies)
@@ -55,7 +55,7 @@ impl SharedPath {
         let written = |status: &FileMetadata| {
             status.changed >= since || (self.kind == SharedKind::Build && status.modified >= since)
         };
-        let Ok(Some(top)) = project.status(&self.path) else { return false };
+        let Ok(Some(top)) = project.metadata(&self.path) else { return false };
         written(&top)
             || match self.kind {
                 SharedKind::Dependencies => false,

@@ -65,7 +65,7 @@ fn drop_jj_sparse_deletions(
     corrections: &mut Corrections,
 ) -> io::Result<()> {
     let path = RelPath::new(jj::TREE_STATE);
-    if classifier.upper.status(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
+    if classifier.upper.metadata(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
         let shown = jj::checked_out(classifier.upper.open_file(&path)?)?;
         let left_out = change
             .files
@@ -117,7 +117,7 @@ fn correct_moved_submodule(
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    if classifier.upper.status(&repository.root)?.is_none_or(|status| status.kind != EntryKind::Whiteout) {
+    if classifier.upper.metadata(&repository.root)?.is_none_or(|status| status.kind != EntryKind::Whiteout) {
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
@@ -127,7 +127,7 @@ fn correct_moved_submodule(
             let destination = change.file(&directory.join(repository.relative(path).as_path()));
             source.zip(destination).is_some_and(|(source, destination)| source.old == destination.new)
         };
-        if classifier.upper.status(&directory.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
+        if classifier.upper.metadata(&directory.join(".git"))?.is_some() && paths.iter().any(has_moved_there) {
             let moved =
                 paths.iter().chain(added.iter().map(|file| &file.path).filter(|path| path.is_within(&directory)));
             corrections.extend(moved.map(|path| (path.clone(), Correction::Unstorable(MOVED_SUBMODULE.into()))));
@@ -146,7 +146,7 @@ fn correct_deinitialised_submodule(
 ) -> io::Result<()> {
     let submodules = repository.root.directories().chain([repository.root.clone()]);
     for directory in submodules.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
-        if classifier.upper.status(&directory)?.is_none_or(|status| status.kind != EntryKind::Directory) {
+        if classifier.upper.metadata(&directory)?.is_none_or(|status| status.kind != EntryKind::Directory) {
             continue;
         }
         let entries = classifier.upper.entries(&directory)?;
@@ -170,7 +170,7 @@ fn correct_sparse_checkout(
     let files = paths.iter().filter_map(|path| change.file(path));
     let files: Vec<&FileChange> = files.filter(|file| file.old.is_none() || file.new.is_none()).collect();
     let has_written_index =
-        classifier.upper.status(&repository.index_path())?.is_some_and(|status| status.kind == EntryKind::File);
+        classifier.upper.metadata(&repository.index_path())?.is_some_and(|status| status.kind == EntryKind::File);
     if files.is_empty() || !has_written_index {
         return Ok(());
     }

@@ -96,7 +96,7 @@ impl PathClassifier<'_> {
     /// Returns the text of an ignore file as the run has left it. Files under `.git` are never part of a change, so
     /// those are read from the base.
     fn final_text(&self, path: &RelPath) -> Option<String> {
-        let is_replaced = || matches!(self.upper.status(path), Ok(Some(_))) || self.is_opaque(&path.parent());
+        let is_replaced = || matches!(self.upper.metadata(path), Ok(Some(_))) || self.is_opaque(&path.parent());
         if path.name() == ".gitignore" && is_replaced() {
             self.upper.read_text(path)
         } else {
@@ -142,7 +142,7 @@ impl LivePathClassifier {
             if !directory.is_root() && classifier.is_scratch_directory(&directory, &ignores) {
                 return true;
             }
-            let written = self.upper.status(&directory.join(".gitignore")).ok().flatten();
+            let written = self.upper.metadata(&directory.join(".gitignore")).ok().flatten();
             // The cached rules are dropped when the sandbox changes the `.gitignore`, or when the cache has grown
             // large.
             if self.rule_cache.get(&directory).is_some_and(|(before, _)| *before != written)
@@ -162,7 +162,7 @@ impl LivePathClassifier {
         let classifier =
             PathClassifier { base: &self.base, upper: &self.upper, is_copy: self.is_copy, global_ignores: "" };
         let is_lower = self.base.manifest.directories.contains(directory)
-            || (self.base.is_within_shared(directory) && matches!(real.status(directory), Ok(Some(_))));
+            || (self.base.is_within_shared(directory) && matches!(real.metadata(directory), Ok(Some(_))));
         is_lower
             && !directory.directories().chain([directory.clone()]).any(|directory| classifier.is_opaque(&directory))
     }

@@ -41,7 +41,7 @@ pub(super) fn protect(
     } else {
         None
     };
-    let has_run_jj = upper.status(&RelPath::new(jj::TREE_STATE))?.is_some();
+    let has_run_jj = upper.metadata(&RelPath::new(jj::TREE_STATE))?.is_some();
     let Some(commit) = collector.commit else { return Ok(()) };
     if place.is_none() && !has_run_jj {
         return Ok(());
@@ -82,7 +82,7 @@ pub(super) fn notes(upper: &FileTree) -> io::Result<Vec<String>> {
 }
 
 fn has_stash(upper: &FileTree) -> io::Result<bool> {
-    Ok(upper.status(&RelPath::new(".git/refs/stash"))?.is_some())
+    Ok(upper.metadata(&RelPath::new(".git/refs/stash"))?.is_some())
 }
 
 fn has_abandoned_commits(upper: &FileTree) -> bool {

@@ -51,7 +51,7 @@ pub struct FilterCheckout {
 pub fn read(sandbox_dir: &Path, project: &Path) -> io::Result<Vec<FilterLogEntry>> {
     let sandbox_dir = FileTree::open(sandbox_dir)?;
     let path = RelPath::new(DIRECTORY).join(FILE);
-    match sandbox_dir.status(&path)? {
+    match sandbox_dir.metadata(&path)? {
         None => return Ok(Vec::new()),
         Some(status) if status.size > MAX_LOG_BYTES => {
             return Err(io::Error::other("the log of git's filters is too large"));

@@ -18,7 +18,7 @@ pub fn store(home: &SandboxHome, paths: &[String], blobs: &BlobStore) -> io::Res
     let tree = &home.0;
     let mut pending = Vec::new();
     for path in paths.iter().map(|path| relative_to_home(path)) {
-        if let Some(status) = tree.status(&path)? {
+        if let Some(status) = tree.metadata(&path)? {
             pending.push((path, status));
         }
     }

@@ -11,7 +11,7 @@ use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
 /// Moves `directory` into the upper layer of the overlay `mounted`. Does nothing if it is not a directory.
 pub fn copy_up_dir(mounted: &FileTree, directory: &RelPath) -> io::Result<()> {
-    let Some(status) = mounted.status(directory)?.filter(|status| status.kind == EntryKind::Directory) else {
+    let Some(status) = mounted.metadata(directory)?.filter(|status| status.kind == EntryKind::Directory) else {
         return Ok(());
     };
     let temporary = directory.parent().join(format!(".checkrein-moving-{}", status.inode));

@@ -120,7 +120,7 @@ impl Overlay {
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
-                if let Some(status) = real.status(&wanted.path)? {
+                if let Some(status) = real.metadata(&wanted.path)? {
                     shared.push((wanted.clone(), status));
                 }
             }
@@ -174,7 +174,7 @@ impl Overlay {
     pub fn write_change(&self, base: &Base, change: &Change, blobs: &BlobStore, cancel: &CancelToken) -> Result<()> {
         let write = || {
             let upper = FileTree::open(&self.layers.upper)?;
-            let remove_from_upper = |path: &RelPath| match upper.status(path)? {
+            let remove_from_upper = |path: &RelPath| match upper.metadata(path)? {
                 Some(status) if status.kind == EntryKind::Directory => {
                     remove_tree(&self.layers.upper.join(path.as_path()))
                 }
@@ -210,7 +210,7 @@ impl Overlay {
             {
                 cancel.check()?;
                 // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
-                let status = self.real.status(path).ok().flatten();
+                let status = self.real.metadata(path).ok().flatten();
                 if !status.is_some_and(|status| base_file.is_current(&self.real, path, &status)) {
                     remove_from_upper(path)?;
                     upper.create_dir_all(&path.parent())?;
@@ -229,7 +229,7 @@ impl Overlay {
         if self.strategy != MountStrategy::Layered {
             return Vec::new();
         }
-        let is_replaced = |(shared, before): &&(SharedPath, FileMetadata)| match self.real.status(&shared.path) {
+        let is_replaced = |(shared, before): &&(SharedPath, FileMetadata)| match self.real.metadata(&shared.path) {
             Ok(Some(now)) if shared.kind == SharedKind::Dependencies => now != *before,
             Ok(Some(now)) => now.inode != before.inode,
             _ => true,

@@ -328,7 +328,7 @@ impl Filter {
             };
             let is_foreign = |path: &RelPath| {
                 path.is_within(&shared)
-                    && host_tree.status(path).ok().flatten().is_some_and(|status| status.has_foreign_owner())
+                    && host_tree.metadata(path).ok().flatten().is_some_and(|status| status.has_foreign_owner())
             };
             if lock(classifier).reads_real_tree
                 && [path.clone(), path.parent()].iter().any(is_foreign)
