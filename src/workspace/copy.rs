@@ -15,13 +15,13 @@ pub fn copy_base(base: &Base, real: &FileTree, to: &FileTree, cancel: &CancelTok
         to.create_dir_all(directory)?;
     }
     for (path, base_file) in &base.manifest.files {
-        to.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
+        to.copy_from(&base.layer_of(base_file)?, path, &base_file.metadata, cancel)?;
     }
     for directory in &base.manifest.directories {
-        let Ok(Some(status)) = real.metadata(directory) else { continue };
-        if status.kind == EntryKind::Directory {
-            to.set_mode(directory, status.mode & 0o777 | 0o700)?;
-            to.set_modified(directory, status.modified)?;
+        let Ok(Some(metadata)) = real.metadata(directory) else { continue };
+        if metadata.kind == EntryKind::Directory {
+            to.set_mode(directory, metadata.mode & 0o777 | 0o700)?;
+            to.set_modified(directory, metadata.modified)?;
         }
     }
     Ok(())
@@ -38,20 +38,20 @@ pub fn copy_shared_path(
 ) -> io::Result<()> {
     to.create_dir_all(&shared.path.parent())?;
     let mut pending = Vec::new();
-    if let Some(status) = real.metadata(&shared.path)? {
-        pending.push((shared.path.clone(), status));
+    if let Some(metadata) = real.metadata(&shared.path)? {
+        pending.push((shared.path.clone(), metadata));
     }
     let mut directories = Vec::new();
-    while let Some((path, status)) = pending.pop() {
+    while let Some((path, metadata)) = pending.pop() {
         if hidden.contains(&path) {
             continue;
         }
-        let copied = match status.kind {
+        let copied = match metadata.kind {
             EntryKind::Directory => {
-                directories.push((path.clone(), status));
+                directories.push((path.clone(), metadata));
                 to.create_dir_all(&path).and_then(|()| real.entries(&path)).map(|entries| pending.extend(entries))
             }
-            EntryKind::File | EntryKind::Symlink => to.copy_from(real, &path, &status, cancel),
+            EntryKind::File | EntryKind::Symlink => to.copy_from(real, &path, &metadata, cancel),
             EntryKind::Whiteout | EntryKind::Special => Ok(()),
         };
         match copied {
@@ -60,9 +60,9 @@ pub fn copy_shared_path(
         }
     }
     // The times are set last, because adding an entry to a directory changes its time.
-    for (path, status) in &directories {
-        to.set_mode(path, status.mode & 0o777 | 0o700)?;
-        to.set_modified(path, status.modified)?;
+    for (path, metadata) in &directories {
+        to.set_mode(path, metadata.mode & 0o777 | 0o700)?;
+        to.set_modified(path, metadata.modified)?;
     }
     Ok(())
 }

@@ -27,7 +27,7 @@ pub fn write_files(
         base.manifest.files.iter().filter(|(path, base_file)| base_file.is_source && !is_changed(path))
     {
         tree.create_dir_all(&path.parent())?;
-        tree.copy_from(&base.layer_of(base_file)?, path, &base_file.status, cancel)?;
+        tree.copy_from(&base.layer_of(base_file)?, path, &base_file.metadata, cancel)?;
         if base_file.version.kind == FileKind::Link {
             links.push(path.clone());
         }

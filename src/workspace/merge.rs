@@ -39,7 +39,7 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
         let mode = |directory: RelPath| {
             Some((
                 directory.clone(),
-                tree.metadata(&directory).ok()?.filter(|status| status.kind == EntryKind::Directory)?.mode,
+                tree.metadata(&directory).ok()?.filter(|metadata| metadata.kind == EntryKind::Directory)?.mode,
             ))
         };
         merged.directories = emptied.into_iter().filter_map(mode).chain(change.directories.clone()).collect();
@@ -51,7 +51,7 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
 
 /// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
 pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
-    let Some(kind) = tree.metadata(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+    let Some(kind) = tree.metadata(path)?.and_then(|metadata| metadata.file_kind()) else { return Ok(None) };
     Ok(Some(FileVersion { kind, content: blobs.put(tree.open_content(path, kind)?)? }))
 }
 
@@ -127,14 +127,16 @@ fn merge_value<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
 /// Returns whether something that the change does not delete prevents writing a file at `path`.
 fn is_blocked(tree: &FileTree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
     for directory in path.directories() {
-        if tree.metadata(&directory)?.is_some_and(|status| status.kind != EntryKind::Directory) {
+        if tree.metadata(&directory)?.is_some_and(|metadata| metadata.kind != EntryKind::Directory) {
             return Ok(!deleted.contains(&directory));
         }
     }
-    let Some(status) = tree.metadata(path)?.filter(|status| status.file_kind().is_none()) else { return Ok(false) };
-    let mut pending = vec![(path.clone(), status)];
-    while let Some((path, status)) = pending.pop() {
-        match status.kind {
+    let Some(metadata) = tree.metadata(path)?.filter(|metadata| metadata.file_kind().is_none()) else {
+        return Ok(false);
+    };
+    let mut pending = vec![(path.clone(), metadata)];
+    while let Some((path, metadata)) = pending.pop() {
+        match metadata.kind {
             EntryKind::Directory => pending.extend(tree.entries(&path)?),
             _ if deleted.contains(&path) => {}
             _ => return Ok(true),

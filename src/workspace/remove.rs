@@ -23,19 +23,19 @@ pub fn remove_tree(path: &Path) -> io::Result<()> {
 /// whether any was moved, in which case another pass is needed.
 fn remove_contents(tree: &FileTree, directory: &RelPath, depth: usize) -> io::Result<bool> {
     let mut moved = false;
-    for (path, status) in tree.entries(directory)? {
-        if status.kind != EntryKind::Directory {
+    for (path, metadata) in tree.entries(directory)? {
+        if metadata.kind != EntryKind::Directory {
             tree.remove_file(&path)?;
             continue;
         }
-        if status.mode & 0o700 != 0o700 {
+        if metadata.mode & 0o700 != 0o700 {
             tree.set_mode(&path, 0o700)?;
         }
         if depth < MAX_DEPTH {
             moved |= remove_contents(tree, &path, depth + 1)?;
             tree.remove_empty_directory(&path)?;
         } else {
-            tree.rename(&path, &RelPath::new(format!(".deep-{}", status.inode)))?;
+            tree.rename(&path, &RelPath::new(format!(".deep-{}", metadata.inode)))?;
             moved = true;
         }
     }

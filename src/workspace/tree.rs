@@ -103,7 +103,7 @@ impl FileTree {
                 continue;
             }
             match metadata_at(&opened, name) {
-                Ok(status) => entries.push((directory.join(name), status)),
+                Ok(metadata) => entries.push((directory.join(name), metadata)),
                 Err(Errno::NOENT) => {}
                 Err(error) => return Err(error.into()),
             }
@@ -202,17 +202,17 @@ impl FileTree {
         }
     }
 
-    /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `status`.
+    /// Copies the file or link at `path` in `other` to the same path here, with the mode and time of `metadata`.
     pub fn copy_from(
         &self,
         other: &Self,
         path: &RelPath,
-        status: &FileMetadata,
+        metadata: &FileMetadata,
         cancel: &CancelToken,
     ) -> io::Result<()> {
         const CHUNK: u64 = 64 << 20;
         cancel.check()?;
-        match status.file_kind() {
+        match metadata.file_kind() {
             Some(FileKind::File { mode }) => {
                 let mut from = other.open_file(path)?;
                 let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
@@ -227,7 +227,7 @@ impl FileTree {
                 })?;
             }
         }
-        self.set_modified(path, status.modified)
+        self.set_modified(path, metadata.modified)
     }
 
     /// Creates an overlay whiteout, which hides whatever the lower layers have at `path`.
@@ -257,7 +257,7 @@ impl FileTree {
 
     /// Returns the kind and hash of the file or symlink at `path`, or `None` if there is neither.
     pub fn version(&self, path: &RelPath) -> io::Result<Option<FileVersion>> {
-        let Some(kind) = self.metadata(path)?.and_then(|status| status.file_kind()) else { return Ok(None) };
+        let Some(kind) = self.metadata(path)?.and_then(|metadata| metadata.file_kind()) else { return Ok(None) };
         match self.open_content(path, kind) {
             Ok(content) => Ok(Some(FileVersion { kind, content: copy_hashing(content, io::sink())?.0 })),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),

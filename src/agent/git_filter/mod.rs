@@ -166,7 +166,7 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
     let index = File::open(git_line(&["rev-parse", "--git-path", "index"], Stdio::null())?)?;
     let size = input.metadata()?.len();
     let entry = index::read(index, id_bytes, |known, _| *known == path)?.remove(&path);
-    let Some(entry) = entry.filter(|entry| entry.matches_status(&status) && size == status.size) else {
+    let Some(entry) = entry.filter(|entry| entry.matches_metadata(&status) && size == status.size) else {
         return Ok(None);
     };
     let stored = tempfile::tempfile()?;

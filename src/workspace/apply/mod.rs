@@ -230,7 +230,7 @@ impl<'a> Applier<'a> {
     }
 
     fn is_directory(&self, path: &RelPath) -> io::Result<bool> {
-        Ok(self.tree.metadata(path)?.is_some_and(|status| status.kind == EntryKind::Directory))
+        Ok(self.tree.metadata(path)?.is_some_and(|metadata| metadata.kind == EntryKind::Directory))
     }
 
     fn sync_directories(&self, change: &Change) -> io::Result<()> {
@@ -248,7 +248,7 @@ impl<'a> Applier<'a> {
     fn create_parent_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
         for directory in path.directories() {
             match self.tree.metadata(&directory)? {
-                Some(status) if status.kind == EntryKind::Directory => continue,
+                Some(metadata) if metadata.kind == EntryKind::Directory => continue,
                 Some(_) => return Err(io::ErrorKind::NotADirectory.into()),
                 None => self.tree.create_dir_all(&directory)?,
             }
@@ -261,8 +261,8 @@ impl<'a> Applier<'a> {
 
     /// Removes `directory` and the directories in it. Fails if there is anything else in it.
     fn remove_directories(&self, directory: &RelPath) -> io::Result<()> {
-        for (inner, status) in self.tree.entries(directory)? {
-            if status.kind == EntryKind::Directory {
+        for (inner, metadata) in self.tree.entries(directory)? {
+            if metadata.kind == EntryKind::Directory {
                 self.remove_directories(&inner)?;
             }
         }

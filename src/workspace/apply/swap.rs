@@ -79,7 +79,7 @@ impl<'a> SwapSlot<'a> {
     /// Writes `version` into the empty slot, and waits until it is on the disk.
     pub fn fill(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
         self.tree.create(&self.draft, version.kind, |out| blobs.copy_to(version.content, out))?;
-        if self.tree.metadata(&self.draft)?.is_some_and(|status| status.kind == EntryKind::File) {
+        if self.tree.metadata(&self.draft)?.is_some_and(|metadata| metadata.kind == EntryKind::File) {
             let draft = self.tree.open_file(&self.draft)?;
             self.keep_owner(&draft)?;
             draft.sync_all()?;
@@ -108,7 +108,7 @@ impl<'a> SwapSlot<'a> {
             result => result?,
         }
         // An editor may have renamed a new file into place since the inspection, or begun to open the old one.
-        let is_same_file = self.tree.metadata(&self.slot)?.is_some_and(|status| status.inode == inspected.inode);
+        let is_same_file = self.tree.metadata(&self.slot)?.is_some_and(|metadata| metadata.inode == inspected.inode);
         if is_same_file && inspected.file.as_ref().is_none_or(self.keep_writers_out) {
             return Ok(Ok(()));
         }
@@ -139,7 +139,7 @@ impl<'a> SwapSlot<'a> {
 
     /// Removes a half-written draft, and completes or reverses an exchange that stopped between two of its renames.
     pub fn recover(&self) -> io::Result<()> {
-        let exists = |path| self.tree.metadata(path).map(|status| status.is_some());
+        let exists = |path| self.tree.metadata(path).map(|metadata| metadata.is_some());
         if exists(&self.draft)? {
             self.tree.remove_file(&self.draft)?;
         }
@@ -166,9 +166,9 @@ impl<'a> SwapSlot<'a> {
 
     /// Checks that `path` holds one of the `expected` versions, and that no program is writing to it.
     fn inspect(&self, path: &RelPath, expected: &[Option<FileVersion>]) -> SwapResult<InspectedFile> {
-        let Some(status) = self.tree.metadata(path)? else { return Ok(Err(SwapObstacle::Changed)) };
-        let mut inspected = InspectedFile { inode: status.inode, file: None };
-        if status.kind == EntryKind::File {
+        let Some(metadata) = self.tree.metadata(path)? else { return Ok(Err(SwapObstacle::Changed)) };
+        let mut inspected = InspectedFile { inode: metadata.inode, file: None };
+        if metadata.kind == EntryKind::File {
             let file = match self.tree.open_file(path) {
                 Err(error) if is_lost_race(&error) => return Ok(Err(SwapObstacle::Changed)),
                 opened => opened?,
@@ -218,7 +218,7 @@ impl<'a> SwapSlot<'a> {
     /// a file away from its owner.
     fn keep_owner(&self, draft: &File) -> io::Result<()> {
         let earlier = match self.tree.metadata(self.path)? {
-            Some(status) if status.kind == EntryKind::File => Some(status),
+            Some(metadata) if metadata.kind == EntryKind::File => Some(metadata),
             _ => self.tree.metadata(&self.path.parent())?,
         };
         if let Some(FileMetadata { owner: (user, group), .. }) = earlier {

@@ -62,8 +62,8 @@ impl LayerWriter<'_> {
             }
             let mut old = earlier.next_if(|(old, _)| *old == path).map(|(_, base_file)| base_file);
             if let Some(base_file) = old.as_mut().filter(|base_file| self.is_unchanged(path, base_file, scanned)) {
-                base_file.status = scanned.status;
-                base_file.is_settled = self.is_settled(&scanned.status);
+                base_file.metadata = scanned.metadata;
+                base_file.is_settled = self.is_settled(&scanned.metadata);
                 base_file.is_source = scanned.is_source;
                 continue;
             }
@@ -103,19 +103,20 @@ impl LayerWriter<'_> {
         // Directories get their real times too, because some build tools, such as cargo, look at those.
         let touched: BTreeSet<_> =
             touched.iter().flat_map(|directory| directory.directories().chain([directory.clone()])).collect();
-        for (directory, status) in touched.iter().filter_map(|directory| self.scan.directories.get_key_value(directory))
+        for (directory, metadata) in
+            touched.iter().filter_map(|directory| self.scan.directories.get_key_value(directory))
         {
-            self.layer.set_mode(directory, status.mode & 0o777 | 0o700)?;
-            self.layer.set_modified(directory, status.modified)?;
+            self.layer.set_mode(directory, metadata.mode & 0o777 | 0o700)?;
+            self.layer.set_modified(directory, metadata.modified)?;
         }
         Ok(WrittenLayer { manifest, unreadable })
     }
 
     fn is_unchanged(&self, path: &RelPath, base_file: &BaseFile, scanned: &ScannedFile) -> bool {
         match &scanned.git_source {
-            None => base_file.is_current(self.project, path, &scanned.status),
+            None => base_file.is_current(self.project, path, &scanned.metadata),
             Some(GitFileSource::Generated(bytes)) => Digest::of(bytes) == base_file.version.content,
-            Some(GitFileSource::Copy(_)) if base_file.is_settled && base_file.status == scanned.status => true,
+            Some(GitFileSource::Copy(_)) if base_file.is_settled && base_file.metadata == scanned.metadata => true,
             Some(GitFileSource::Copy(file)) => {
                 std::fs::read(file).is_ok_and(|bytes| Digest::of(&bytes) == base_file.version.content)
             }
@@ -124,7 +125,7 @@ impl LayerWriter<'_> {
 
     fn open<'s>(&self, path: &RelPath, scanned: &'s ScannedFile) -> io::Result<Box<dyn Read + 's>> {
         Ok(match &scanned.git_source {
-            None => self.project.open_content(path, kind_of(&scanned.status))?,
+            None => self.project.open_content(path, kind_of(&scanned.metadata))?,
             Some(GitFileSource::Copy(file)) => Box::new(File::open(file)?),
             Some(GitFileSource::Generated(bytes)) => Box::new(&bytes[..]),
         })
@@ -132,17 +133,23 @@ impl LayerWriter<'_> {
 
     /// Writes one file into the layer, and returns its entry for the manifest.
     fn copy(&self, path: &RelPath, scanned: &ScannedFile, content: impl Read, layer: usize) -> io::Result<BaseFile> {
-        let kind = kind_of(&scanned.status);
+        let kind = kind_of(&scanned.metadata);
         self.layer.create_dir_all(&path.parent())?;
         let (content, _) = self.layer.create(path, kind, |out| copy_hashing(self.cancel.reader(content), out))?;
-        // The status is read again, because a file that was written during the copy must not keep an earlier time.
+        // The metadata is read again, because a file that was written during the copy must not keep an earlier time.
         let now = if scanned.git_source.is_none() { self.project.metadata(path).ok().flatten() } else { None };
-        let status = now.unwrap_or(scanned.status);
+        let metadata = now.unwrap_or(scanned.metadata);
         let is_index = scanned.git_source.is_some() && path.name() == "index" && path.parent().name() == ".git";
         let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
-        self.layer.set_modified(path, earliest_edit.map_or(status.modified, |edit| edit.min(status.modified)))?;
-        let is_settled = self.is_settled(&status);
-        Ok(BaseFile { version: FileVersion { kind, content }, status, is_settled, is_source: scanned.is_source, layer })
+        self.layer.set_modified(path, earliest_edit.map_or(metadata.modified, |edit| edit.min(metadata.modified)))?;
+        let is_settled = self.is_settled(&metadata);
+        Ok(BaseFile {
+            version: FileVersion { kind, content },
+            metadata,
+            is_settled,
+            is_source: scanned.is_source,
+            layer,
+        })
     }
 
     /// Returns the time to give to the git index at `path`, if git in the sandbox would otherwise miss an edit.
@@ -161,7 +168,7 @@ impl LayerWriter<'_> {
         let Some(GitFileSource::Generated(config)) = &config.git_source else { return None };
         let root = git.parent();
         let hides_an_edit = |file: &RelPath, entry: &IndexEntry| {
-            scanned(&root.join(file.as_path())).is_some_and(|file| entry.misses_edit(&file.status))
+            scanned(&root.join(file.as_path())).is_some_and(|file| entry.misses_edit(&file.metadata))
         };
         // If the index cannot be read, git in the sandbox reports that.
         let entries = index::read(
@@ -174,12 +181,12 @@ impl LayerWriter<'_> {
     }
 
     /// Returns whether the file last changed long enough ago that any later write must change its timestamps.
-    fn is_settled(&self, status: &FileMetadata) -> bool {
-        status.changed.0.saturating_add(SETTLING_SECONDS) <= self.scan_started_at
+    fn is_settled(&self, metadata: &FileMetadata) -> bool {
+        metadata.changed.0.saturating_add(SETTLING_SECONDS) <= self.scan_started_at
     }
 }
 
 /// Returns the kind of a scanned file, which is always a regular file or a symlink.
-fn kind_of(status: &FileMetadata) -> FileKind {
-    status.file_kind().unwrap_or(FileKind::Link)
+fn kind_of(metadata: &FileMetadata) -> FileKind {
+    metadata.file_kind().unwrap_or(FileKind::Link)
 }

@@ -38,7 +38,7 @@ pub struct BaseManifest {
 pub struct BaseFile {
     pub version: FileVersion,
     /// The metadata that the file had in the real tree.
-    pub status: FileMetadata,
+    pub metadata: FileMetadata,
     /// Whether the file had last changed long enough before the scan that any later write must change its timestamps.
     pub is_settled: bool,
     /// Whether the file is tracked by git, or not ignored.
@@ -95,12 +95,13 @@ impl BaseManifest {
 }
 
 impl BaseFile {
-    /// Returns whether the file in the real `tree`, which now has `status`, is unchanged. A file that cannot be read
+    /// Returns whether the file in the real `tree`, which now has `metadata`, is unchanged. A file that cannot be read
     /// counts as changed.
-    pub fn is_current(&self, tree: &FileTree, path: &RelPath, status: &FileMetadata) -> bool {
+    pub fn is_current(&self, tree: &FileTree, path: &RelPath, metadata: &FileMetadata) -> bool {
         let hashed =
             || tree.open_content(path, self.version.kind).and_then(|content| copy_hashing(content, io::sink()));
-        *status == self.status && (self.is_settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
+        *metadata == self.metadata
+            && (self.is_settled || hashed().is_ok_and(|(digest, _)| digest == self.version.content))
     }
 }
 

@@ -118,12 +118,12 @@ impl Base {
             let Some(version) = *new else { continue };
             layer.create_dir_all(&path.parent())?;
             layer.create(path, version.kind, |out| blobs.copy_to(version.content, out))?;
-            let status = layer.metadata(path)?.ok_or(io::ErrorKind::NotFound)?;
+            let metadata = layer.metadata(path)?.ok_or(io::ErrorKind::NotFound)?;
             manifest.files.insert(
                 path.clone(),
                 BaseFile {
                     version,
-                    status,
+                    metadata,
                     is_settled: false,
                     is_source: !path.is_within(&RelPath::new(".git")),
                     layer: manifest.layers.len(),

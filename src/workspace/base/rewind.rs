@@ -87,7 +87,7 @@ impl Base {
 
     /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.
     fn matches_entry(&self, path: &RelPath, base_file: &BaseFile, entry: &CommitEntry) -> bool {
-        let blob_id = || history::sha1_blob_id(base_file.status.size, self.content(path, base_file)?);
+        let blob_id = || history::sha1_blob_id(base_file.metadata.size, self.content(path, base_file)?);
         // A file that cannot be read counts as different, and is checked out afresh.
         base_file.is_source
             && git_mode(base_file.version.kind) == entry.mode

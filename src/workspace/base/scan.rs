@@ -33,7 +33,7 @@ pub struct ProjectScan {
 
 /// A file or symlink that belongs in the base.
 pub struct ScannedFile {
-    pub status: FileMetadata,
+    pub metadata: FileMetadata,
     /// Whether the file is tracked by git, or not ignored.
     pub is_source: bool,
     /// Where the content comes from, for a file under `.git`. Any other file is read from its own path.
@@ -170,7 +170,7 @@ impl<'a> ScanWalker<'a> {
         entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
         self.scan.files.reserve_exact(entries.len());
         let dot_git = entries.iter().find(|(path, _)| path.name() == ".git");
-        let is_repository = dot_git.is_some_and(|(_, status)| self.add_repository(&mut visit, *status));
+        let is_repository = dot_git.is_some_and(|(_, metadata)| self.add_repository(&mut visit, *metadata));
         // An ignore file that cannot be read ignores nothing, as in git, so more is copied and nothing is missed.
         // `.git/info/exclude` may be stored elsewhere, as in a linked work tree.
         let read = |path: &RelPath| match self.scan.files.iter().find(|(known, _)| known == path) {
@@ -182,13 +182,13 @@ impl<'a> ScanWalker<'a> {
         visit.ignores =
             visit.ignores.enter(&visit.directory, is_repository, &self.project.submitter.git_excludes, read);
         let tracked = visit.tracked_below(&visit.directory);
-        for (path, status) in
+        for (path, metadata) in
             entries.into_iter().filter(|(path, _)| path.name() != ".git" && !apply::is_temporary(path.name()))
         {
-            match status.kind {
-                EntryKind::Directory => self.add_directory(&visit, path, status),
+            match metadata.kind {
+                EntryKind::Directory => self.add_directory(&visit, path, metadata),
                 EntryKind::File | EntryKind::Symlink => {
-                    self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, status)
+                    self.add_file(&visit, tracked.binary_search(&path).is_ok(), path, metadata)
                 }
                 EntryKind::Whiteout | EntryKind::Special => {}
             }
@@ -200,7 +200,7 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Decides whether a subdirectory is left out, shared, or queued for scanning.
-    fn add_directory(&mut self, parent: &DirectoryToScan, path: RelPath, status: FileMetadata) {
+    fn add_directory(&mut self, parent: &DirectoryToScan, path: RelPath, metadata: FileMetadata) {
         let policy = &self.project.policy;
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
@@ -224,7 +224,7 @@ impl<'a> ScanWalker<'a> {
                 shared_kind = Some(SharedKind::Data);
             }
             if let Some(kind) = shared_kind {
-                if status.has_foreign_owner() {
+                if metadata.has_foreign_owner() {
                     self.scan.notes.push(shared::foreign_owner_note(&path));
                 }
                 self.scan.shared.push(SharedPath { path, kind });
@@ -232,7 +232,7 @@ impl<'a> ScanWalker<'a> {
             }
         }
         if !hidden {
-            self.scan.directories.insert(path.clone(), status);
+            self.scan.directories.insert(path.clone(), metadata);
         }
         self.pending.push(DirectoryToScan {
             directory: path,
@@ -245,16 +245,16 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Decides whether a file is left out, shared, or copied into the base.
-    fn add_file(&mut self, parent: &DirectoryToScan, tracked: bool, path: RelPath, status: FileMetadata) {
+    fn add_file(&mut self, parent: &DirectoryToScan, tracked: bool, path: RelPath, metadata: FileMetadata) {
         let is_source = tracked || !(parent.is_ignored || parent.ignores.is_ignored(&path, false));
         if self.project.policy.hides(&path, false, tracked) {
             if tracked {
                 self.hidden_but_tracked.push(path);
             }
-        } else if !is_source && !parent.is_vcs_data && status.size > shared::LARGE_BYTES {
+        } else if !is_source && !parent.is_vcs_data && metadata.size > shared::LARGE_BYTES {
             self.scan.shared.push(SharedPath { path, kind: parent.shared_kind.unwrap_or(SharedKind::Build) });
         } else {
-            self.scan.files.push((path, ScannedFile { status, is_source, git_source: None }));
+            self.scan.files.push((path, ScannedFile { metadata, is_source, git_source: None }));
         }
     }
 
@@ -306,18 +306,18 @@ impl<'a> ScanWalker<'a> {
         self.scan.object_stores.extend(object_stores);
         for (name, source) in git_files {
             let path = directory.join(".git").join(name.as_path());
-            let status = match &source {
+            let metadata = match &source {
                 // git may have packed or removed this file since it was listed.
                 GitFileSource::Copy(file) => File::open(file).and_then(FileMetadata::of).ok(),
                 GitFileSource::Generated(_) => Some(FileMetadata { kind: EntryKind::File, mode: 0o644, ..dot_git }),
             };
-            let Some(status) = status else { continue };
+            let Some(metadata) = metadata else { continue };
             for parent in path.directories().filter(|parent| parent.as_bytes().len() > directory.as_bytes().len()) {
                 self.scan
                     .directories
                     .insert(parent, FileMetadata { kind: EntryKind::Directory, mode: 0o755, ..dot_git });
             }
-            self.scan.files.push((path, ScannedFile { status, is_source: false, git_source: Some(source) }));
+            self.scan.files.push((path, ScannedFile { metadata, is_source: false, git_source: Some(source) }));
         }
         true
     }
@@ -342,8 +342,8 @@ impl<'a> ScanWalker<'a> {
         let missing: BTreeSet<_> =
             parents.filter(|path| !path.is_root() && !scan.directories.contains_key(path)).collect();
         for directory in missing.iter().flat_map(|path| path.directories().chain([path.clone()])) {
-            if let Ok(Some(status)) = tree.metadata(&directory) {
-                scan.directories.entry(directory).or_insert(status);
+            if let Ok(Some(metadata)) = tree.metadata(&directory) {
+                scan.directories.entry(directory).or_insert(metadata);
             }
         }
         scan.shared.sort_by(|a, b| a.path.cmp(&b.path));

@@ -52,15 +52,15 @@ impl SharedPath {
     /// Returns whether the host has written to this path at or after `since`.
     pub fn written_since(&self, project: &FileTree, since: FileTime) -> bool {
         // Build output that is dated in the future counts too, because it looks newer than every source file.
-        let written = |status: &FileMetadata| {
-            status.changed >= since || (self.kind == SharedKind::Build && status.modified >= since)
+        let written = |metadata: &FileMetadata| {
+            metadata.changed >= since || (self.kind == SharedKind::Build && metadata.modified >= since)
         };
         let Ok(Some(top)) = project.metadata(&self.path) else { return false };
         written(&top)
             || match self.kind {
                 SharedKind::Dependencies => false,
-                SharedKind::Build => walk(project, &self.path).any(|status| written(&status)),
-                SharedKind::Data => walk(project, &self.path).take(MAX_DATA_ENTRIES).any(|status| written(&status)),
+                SharedKind::Build => walk(project, &self.path).any(|metadata| written(&metadata)),
+                SharedKind::Data => walk(project, &self.path).take(MAX_DATA_ENTRIES).any(|metadata| written(&metadata)),
             }
     }
 }
@@ -68,21 +68,21 @@ impl SharedPath {
 /// Returns whether `directory` has too many entries or bytes to be copied into a base.
 pub(super) fn is_large(tree: &FileTree, directory: &RelPath) -> bool {
     let mut bytes = 0;
-    walk(tree, directory).enumerate().any(|(count, status)| {
-        bytes += status.size;
+    walk(tree, directory).enumerate().any(|(count, metadata)| {
+        bytes += metadata.size;
         count >= LARGE_ENTRIES || bytes > LARGE_BYTES
     })
 }
 
-/// Lazily returns the status of everything under `directory`, and skips what cannot be read.
+/// Lazily returns the metadata of everything under `directory`, and skips what cannot be read.
 fn walk<'a>(tree: &'a FileTree, directory: &RelPath) -> impl Iterator<Item = FileMetadata> + 'a {
     let mut pending = tree.entries(directory).unwrap_or_default();
     std::iter::from_fn(move || {
-        let (path, status) = pending.pop()?;
-        if status.kind == EntryKind::Directory {
+        let (path, metadata) = pending.pop()?;
+        if metadata.kind == EntryKind::Directory {
             pending.extend(tree.entries(&path).unwrap_or_default());
         }
-        Some(status)
+        Some(metadata)
     })
 }
 

@@ -65,7 +65,7 @@ fn drop_jj_sparse_deletions(
     corrections: &mut Corrections,
 ) -> io::Result<()> {
     let path = RelPath::new(jj::TREE_STATE);
-    if classifier.upper.metadata(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
+    if classifier.upper.metadata(&path)?.is_some_and(|metadata| metadata.kind == EntryKind::File) {
         let shown = jj::checked_out(classifier.upper.open_file(&path)?)?;
         let left_out = change
             .files
@@ -117,7 +117,7 @@ fn correct_moved_submodule(
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    if classifier.upper.metadata(&repository.root)?.is_none_or(|status| status.kind != EntryKind::Whiteout) {
+    if classifier.upper.metadata(&repository.root)?.is_none_or(|metadata| metadata.kind != EntryKind::Whiteout) {
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
@@ -146,12 +146,12 @@ fn correct_deinitialised_submodule(
 ) -> io::Result<()> {
     let submodules = repository.root.directories().chain([repository.root.clone()]);
     for directory in submodules.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
-        if classifier.upper.metadata(&directory)?.is_none_or(|status| status.kind != EntryKind::Directory) {
+        if classifier.upper.metadata(&directory)?.is_none_or(|metadata| metadata.kind != EntryKind::Directory) {
             continue;
         }
         let entries = classifier.upper.entries(&directory)?;
         let has_lost_git = classifier.is_opaque(&directory) || entries.iter().any(|(path, _)| path.name() == ".git");
-        if has_lost_git && entries.iter().all(|(_, status)| status.kind == EntryKind::Whiteout) {
+        if has_lost_git && entries.iter().all(|(_, metadata)| metadata.kind == EntryKind::Whiteout) {
             corrections.extend(paths.iter().map(|path| (path.clone(), Correction::NotAnEdit)));
         }
     }
@@ -170,7 +170,7 @@ fn correct_sparse_checkout(
     let files = paths.iter().filter_map(|path| change.file(path));
     let files: Vec<&FileChange> = files.filter(|file| file.old.is_none() || file.new.is_none()).collect();
     let has_written_index =
-        classifier.upper.metadata(&repository.index_path())?.is_some_and(|status| status.kind == EntryKind::File);
+        classifier.upper.metadata(&repository.index_path())?.is_some_and(|metadata| metadata.kind == EntryKind::File);
     if files.is_empty() || !has_written_index {
         return Ok(());
     }

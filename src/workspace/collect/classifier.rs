@@ -34,7 +34,7 @@ pub struct LivePathClassifier {
     /// Whether the sandbox reads shared paths from the real tree, and not from copies.
     pub reads_real_tree: bool,
     global_ignores: String,
-    /// The cached rules of each directory, with the status of the `.gitignore` that the sandbox had written there, if
+    /// The cached rules of each directory, with the metadata of the `.gitignore` that the sandbox had written there, if
     /// any.
     rule_cache: HashMap<RelPath, (Option<FileMetadata>, IgnoreRules)>,
 }

@@ -252,7 +252,7 @@ impl<'a> FilterComparison<'a> {
         };
         let base = self.collector.base;
         let Some(base_file) = base.manifest.files.get(path) else { return check_out(id) };
-        let Some(entry) = self.index.get(path).filter(|entry| entry.matches_status(&base_file.status)) else {
+        let Some(entry) = self.index.get(path).filter(|entry| entry.matches_metadata(&base_file.metadata)) else {
             return check_out(id);
         };
 

@@ -180,7 +180,7 @@ impl UpperLayerWalk<'_> {
         }
         let ignores = self.classifier.enter(&visit.ignores, directory);
 
-        for (path, status) in self.upper.entries(directory)? {
+        for (path, metadata) in self.upper.entries(directory)? {
             if path.name().eq_ignore_ascii_case(".git") {
                 // These files exist only if the agent has made a commit. They are read only for the commit messages.
                 let log = self.upper.read_text(&path.join("logs/HEAD")).unwrap_or_default();
@@ -188,7 +188,7 @@ impl UpperLayerWalk<'_> {
                 self.collected.commits.extend(reflog::commit_messages(&log, &last));
                 continue;
             }
-            if status.kind != EntryKind::Directory || base.manifest.files.contains_key(&path) {
+            if metadata.kind != EntryKind::Directory || base.manifest.files.contains_key(&path) {
                 self.covered.insert(path.clone());
             }
             if path.as_bytes().len() > MAX_PATH_BYTES {
@@ -196,8 +196,8 @@ impl UpperLayerWalk<'_> {
                     self.collected
                         .add_unstorable(&path, format_args!("its path is longer than {MAX_PATH_BYTES} bytes"));
                 }
-            } else if status.kind == EntryKind::Directory {
-                self.make_readable(&path, &status, 0o500);
+            } else if metadata.kind == EntryKind::Directory {
+                self.make_readable(&path, &metadata, 0o500);
                 let mut scratch = visit.scratch.clone();
                 if scratch.is_none() && self.classifier.is_scratch_directory(&path, &ignores) {
                     scratch = Some(path.clone());
@@ -210,10 +210,12 @@ impl UpperLayerWalk<'_> {
                 if self.collector.mode == CollectMode::Finished || self.may_hold_change(&path, scratch.as_ref()) {
                     pending.push(DirectoryToCollect { directory: path, ignores: ignores.clone(), scratch });
                 }
-            } else if status.file_kind().is_some() && self.belongs_in_change(&path, visit.scratch.as_ref(), &ignores) {
-                self.make_readable(&path, &status, 0o400);
-                self.written.insert(path, status);
-            } else if status.kind != EntryKind::Whiteout && self.copied_at.is_none_or(|copied| status.changed > copied)
+            } else if metadata.file_kind().is_some() && self.belongs_in_change(&path, visit.scratch.as_ref(), &ignores)
+            {
+                self.make_readable(&path, &metadata, 0o400);
+                self.written.insert(path, metadata);
+            } else if metadata.kind != EntryKind::Whiteout
+                && self.copied_at.is_none_or(|copied| metadata.changed > copied)
             {
                 self.collected.scratch_files += 1;
             }
@@ -241,13 +243,13 @@ impl UpperLayerWalk<'_> {
     }
 
     /// Adds the `needed` permission bits to `path`, because the sandbox may have removed its owner's right to read it.
-    fn make_readable(&self, path: &RelPath, status: &FileMetadata, needed: u32) {
+    fn make_readable(&self, path: &RelPath, metadata: &FileMetadata, needed: u32) {
         if self.collector.mode == CollectMode::Finished
-            && status.kind != EntryKind::Symlink
-            && status.mode & needed != needed
+            && metadata.kind != EntryKind::Symlink
+            && metadata.mode & needed != needed
         {
             // If this fails, reading the path fails next, and that is reported.
-            let _ = self.upper.set_mode(path, status.mode | needed);
+            let _ = self.upper.set_mode(path, metadata.mode | needed);
         }
     }
 
@@ -279,17 +281,17 @@ impl UpperLayerWalk<'_> {
         let Collector { project, base, blobs, .. } = self.collector;
         let base_file = base.manifest.files.get(path);
         let mut new = None;
-        if let Some(status) = self.written.get(path)
-            && let Some(kind) = status.file_kind()
+        if let Some(metadata) = self.written.get(path)
+            && let Some(kind) = metadata.file_kind()
         {
             if let Some(base_file) = base_file
                 && base_file.version.kind == kind
-                && base_file.status.size == status.size
+                && base_file.metadata.size == metadata.size
                 && copy_hashing(self.upper.open_content(path, kind)?, io::sink())?.0 == base_file.version.content
             {
                 return Ok(None);
             }
-            if status.size > blobs::MAX_BLOB_BYTES {
+            if metadata.size > blobs::MAX_BLOB_BYTES {
                 return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it is larger than 512 MiB"));
             }
             new = Some(FileVersion { kind, content: blobs.put(self.upper.open_content(path, kind)?)? });

@@ -41,21 +41,21 @@ impl IndexEntry {
         Self { id, is_skipped: true, ..Self::default() }
     }
 
-    /// Returns whether the file with `status` is unchanged since git last compared it with this entry.
-    pub fn matches_status(&self, status: &FileMetadata) -> bool {
+    /// Returns whether the file with `metadata` is unchanged since git last compared it with this entry.
+    pub fn matches_metadata(&self, metadata: &FileMetadata) -> bool {
         // git keeps only the low 32 bits of a size.
-        self.size == status.size as u32 && self.modified == status.modified
+        self.size == metadata.size as u32 && self.modified == metadata.modified
     }
 
     /// Returns whether the file has the same size as this entry, and a time that differs only in the fraction of a
     /// second. git on the host notices such an edit by the inode and the ctime, but git in a sandbox would miss it,
     /// because a copy does not keep those. Some tools record no fractions, and then this returns false.
-    pub fn misses_edit(&self, status: &FileMetadata) -> bool {
+    pub fn misses_edit(&self, metadata: &FileMetadata) -> bool {
         let (seconds, nanoseconds) = self.modified;
-        self.size == status.size as u32
-            && seconds == status.modified.0
+        self.size == metadata.size as u32
+            && seconds == metadata.modified.0
             && nanoseconds != 0
-            && nanoseconds != status.modified.1
+            && nanoseconds != metadata.modified.1
     }
 }
 

@@ -18,22 +18,22 @@ pub fn store(home: &SandboxHome, paths: &[String], blobs: &BlobStore) -> io::Res
     let tree = &home.0;
     let mut pending = Vec::new();
     for path in paths.iter().map(|path| relative_to_home(path)) {
-        if let Some(status) = tree.metadata(&path)? {
-            pending.push((path, status));
+        if let Some(metadata) = tree.metadata(&path)? {
+            pending.push((path, metadata));
         }
     }
     let mut files = Vec::new();
     let mut bytes = 0u64;
     let mut entries = 0;
-    while let Some((path, status)) = pending.pop() {
-        bytes = bytes.saturating_add(status.size);
+    while let Some((path, metadata)) = pending.pop() {
+        bytes = bytes.saturating_add(metadata.size);
         entries += 1;
         if bytes > MAX_BYTES || entries > MAX_ENTRIES {
             return Ok(None);
         }
-        match status.kind {
+        match metadata.kind {
             EntryKind::Directory => pending.extend(tree.entries(&path)?),
-            EntryKind::File => files.push((blobs.put(tree.open_file(&path)?)?, path, status.modified)),
+            EntryKind::File => files.push((blobs.put(tree.open_file(&path)?)?, path, metadata.modified)),
             _ => {}
         }
     }

@@ -31,7 +31,7 @@ impl SandboxHome {
     pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
         let path = relative_to_home(path);
         let mut earlier = String::new();
-        if self.0.metadata(&path)?.is_some_and(|status| status.kind == EntryKind::File) {
+        if self.0.metadata(&path)?.is_some_and(|metadata| metadata.kind == EntryKind::File) {
             let mut bytes = Vec::new();
             io::Read::read_to_end(&mut self.0.open_file(&path)?, &mut bytes)?;
             earlier = String::from_utf8_lossy(&bytes).into_owned();

@@ -11,24 +11,24 @@ use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
 /// Moves `directory` into the upper layer of the overlay `mounted`. Does nothing if it is not a directory.
 pub fn copy_up_dir(mounted: &FileTree, directory: &RelPath) -> io::Result<()> {
-    let Some(status) = mounted.metadata(directory)?.filter(|status| status.kind == EntryKind::Directory) else {
+    let Some(metadata) = mounted.metadata(directory)?.filter(|metadata| metadata.kind == EntryKind::Directory) else {
         return Ok(());
     };
-    let temporary = directory.parent().join(format!(".checkrein-moving-{}", status.inode));
+    let temporary = directory.parent().join(format!(".checkrein-moving-{}", metadata.inode));
     let moved =
-        move_directory(mounted, directory, &temporary, status).and_then(|()| mounted.rename(&temporary, directory));
+        move_directory(mounted, directory, &temporary, metadata).and_then(|()| mounted.rename(&temporary, directory));
     if moved.is_err() {
         // Put back as much as possible. The first error is the one to report.
-        let _ = move_directory(mounted, &temporary, directory, status);
+        let _ = move_directory(mounted, &temporary, directory, metadata);
     }
     moved
 }
 
-/// Moves a directory entry by entry, and gives the new one the mode and time in `status`.
-fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, status: FileMetadata) -> io::Result<()> {
+/// Moves a directory entry by entry, and gives the new one the mode and time in `metadata`.
+fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, metadata: FileMetadata) -> io::Result<()> {
     tree.create_dir_all(to)?;
-    if status.mode & 0o700 != 0o700 {
-        tree.set_mode(from, status.mode | 0o700)?;
+    if metadata.mode & 0o700 != 0o700 {
+        tree.set_mode(from, metadata.mode | 0o700)?;
     }
     for (path, inner) in tree.entries(from)? {
         match inner.kind {
@@ -37,6 +37,6 @@ fn move_directory(tree: &FileTree, from: &RelPath, to: &RelPath, status: FileMet
         }
     }
     tree.remove_empty_directory(from)?;
-    tree.set_mode(to, status.mode)?;
-    tree.set_modified(to, status.modified)
+    tree.set_mode(to, metadata.mode)?;
+    tree.set_modified(to, metadata.modified)
 }

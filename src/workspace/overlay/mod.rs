@@ -120,8 +120,8 @@ impl Overlay {
             let wanted = base.shared().iter().filter(|shared| !omitted.contains(&shared.path));
             let mut shared = Vec::new();
             for wanted in wanted {
-                if let Some(status) = real.metadata(&wanted.path)? {
-                    shared.push((wanted.clone(), status));
+                if let Some(metadata) = real.metadata(&wanted.path)? {
+                    shared.push((wanted.clone(), metadata));
                 }
             }
             let present: Vec<&SharedPath> = shared.iter().map(|(shared, _)| shared).collect();
@@ -175,7 +175,7 @@ impl Overlay {
         let write = || {
             let upper = FileTree::open(&self.layers.upper)?;
             let remove_from_upper = |path: &RelPath| match upper.metadata(path)? {
-                Some(status) if status.kind == EntryKind::Directory => {
+                Some(metadata) if metadata.kind == EntryKind::Directory => {
                     remove_tree(&self.layers.upper.join(path.as_path()))
                 }
                 Some(_) => upper.remove_file(path),
@@ -209,9 +209,9 @@ impl Overlay {
                 base.manifest.files.iter().filter(|(path, base_file)| base_file.is_source && !changed.contains(path))
             {
                 cancel.check()?;
-                // A file whose status cannot be read counts as changed, which at worst causes a rebuild.
-                let status = self.real.metadata(path).ok().flatten();
-                if !status.is_some_and(|status| base_file.is_current(&self.real, path, &status)) {
+                // A file whose metadata cannot be read counts as changed, which at worst causes a rebuild.
+                let metadata = self.real.metadata(path).ok().flatten();
+                if !metadata.is_some_and(|metadata| base_file.is_current(&self.real, path, &metadata)) {
                     remove_from_upper(path)?;
                     upper.create_dir_all(&path.parent())?;
                     upper.create(path, base_file.version.kind, |out| {
