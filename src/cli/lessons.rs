@@ -13,7 +13,7 @@ pub fn lessons(context: &CommandContext, json: bool) -> Result<()> {
         for lesson in group {
             output::line(format_args!("  {:<4} {}, in {}", lesson.id, lesson.title, lesson.project.display()))?;
             for (label, value) in
-                [("first", &lesson.first_step), ("patch", &lesson.patch), ("state", &lesson.describe_state())]
+                [("first", &lesson.first_failure), ("patch", &lesson.patch), ("state", &lesson.describe_state())]
             {
                 output::line(format_args!("       {label:7}{value}"))?;
             }

@@ -19,7 +19,8 @@ pub struct Lesson {
     /// The title is the same for every run that failed in this way, and for no other run.
     pub title: String,
     /// The first thing that went wrong in these runs, in words.
-    pub first_step: String,
+    #[serde(rename = "first_step")]
+    pub first_failure: String,
     pub patch: LessonPatch,
     /// The ids of the runs that failed in this way.
     pub runs: Vec<String>,

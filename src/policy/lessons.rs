@@ -34,10 +34,10 @@ pub fn has_failed(run: &Run) -> bool {
 
 /// Returns the lesson of one run, or `None` if the run did not fail or there is nothing concrete to fix.
 pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesson> {
-    let lesson = |cause, title: String, first_step: &str, patch| Lesson {
+    let lesson = |cause, title: String, first_failure: &str, patch| Lesson {
         cause,
         title,
-        first_step: sanitize(first_step),
+        first_failure: sanitize(first_failure),
         patch,
         runs: Vec::new(),
     };
@@ -54,8 +54,8 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
     if run.verdict() == Some(Verdict::Unchecked) {
         let check = context.test.clone().filter(|_| task.spec.checks.is_empty())?;
         let title = "unchecked changes are turned down".into();
-        let first_step = "the task had no check, so nothing verified its change";
-        return Some(lesson(LessonCause::Verification, title, first_step, LessonPatch::Check(check)));
+        let first_failure = "the task had no check, so nothing verified its change";
+        return Some(lesson(LessonCause::Verification, title, first_failure, LessonPatch::Check(check)));
     }
     // A denied write to an editor's temporary file is skipped, because that file has a different name each time.
     let explains_failure = |denial: &&Denial| {

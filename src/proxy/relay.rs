@@ -30,7 +30,7 @@ where
 }
 
 /// Copies bytes in both directions, without delaying small writes, until both sides have finished.
-pub async fn splice(one: TcpStream, other: TcpStream) -> io::Result<()> {
+pub async fn relay_tcp(one: TcpStream, other: TcpStream) -> io::Result<()> {
     one.set_nodelay(true)?;
     other.set_nodelay(true)?;
     copy_both_ways(one, other).await

@@ -66,7 +66,7 @@ pub async fn serve(proxy: &Proxy<impl ConnectionAuthorizer>, mut client: TcpStre
     // The reply ends with the proxy's own address and port. Clients ignore those, so they are zero.
     client.write_all(&[VERSION, code, 0, ADDRESS_IPV4, 0, 0, 0, 0, 0, 0]).await?;
     match opened {
-        Ok(connection) => relay::splice(client, connection.stream).await,
+        Ok(connection) => relay::relay_tcp(client, connection.stream).await,
         Err(_) => Ok(()),
     }
 }

@@ -36,18 +36,18 @@ pub fn carry_onto(base: &Base, change: &Change, blobs: &BlobStore, report: &mut 
                 let mut has_markers = false;
                 let merged = merge_versions([old, base_file.version, new], blobs, Some(&mut has_markers))?;
                 if merged.is_err() {
-                    conflict = Some("it changed on both sides, and is as the run left it");
+                    conflict = Some("it changed on both sides, and the run's version is kept");
                 } else if has_markers {
                     conflict = Some("see its markers");
                 }
                 Some(merged.unwrap_or(new))
             }
             (None, new) => {
-                conflict = Some("the project has deleted it, and it is as the run left it");
+                conflict = Some("the project has deleted it, and the run's version is kept");
                 new
             }
             (_, None) => {
-                conflict = Some("the run deleted it, and it is as the project has since edited it");
+                conflict = Some("the run deleted it and the project has edited it, and the project's version is kept");
                 current
             }
         };

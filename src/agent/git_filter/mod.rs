@@ -157,7 +157,7 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
         return Ok(None);
     }
     let path = RelPath::new(path_of(request));
-    let status = FileMetadata::of(File::open(path.as_path())?)?;
+    let metadata = FileMetadata::of(File::open(path.as_path())?)?;
     let id_bytes = if git_line(&["rev-parse", "--show-object-format"], Stdio::null())? == "sha256" {
         index::SHA256_BYTES
     } else {
@@ -166,7 +166,7 @@ fn stored_form_if_untouched(request: &[Vec<u8>], input: &File) -> io::Result<Opt
     let index = File::open(git_line(&["rev-parse", "--git-path", "index"], Stdio::null())?)?;
     let size = input.metadata()?.len();
     let entry = index::read(index, id_bytes, |known, _| *known == path)?.remove(&path);
-    let Some(entry) = entry.filter(|entry| entry.matches_metadata(&status) && size == status.size) else {
+    let Some(entry) = entry.filter(|entry| entry.matches_metadata(&metadata) && size == metadata.size) else {
         return Ok(None);
     };
     let stored = tempfile::tempfile()?;

@@ -101,12 +101,14 @@ impl LiveDirectory {
 
     /// Writes the pid of a sandbox's init, so that a kill can find the sandbox without the runner.
     pub fn record_sandbox(&self, thread: RunnerThread, init: ProcessId) -> io::Result<()> {
+        // A pid file has room for one extra number, which a sandbox does not use.
         PidFile(self.file(thread, "sandbox.pid")).write(init, 0)
     }
 
     /// Returns a pidfd for the init process of each sandbox that the run has now.
     pub fn sandboxes(&self) -> Vec<OwnedFd> {
-        RUNNER_THREADS.iter().filter_map(|thread| Some(PidFile(self.file(*thread, "sandbox.pid")).read()?.1)).collect()
+        let live_inits = RUNNER_THREADS.iter().filter_map(|thread| PidFile(self.file(*thread, "sandbox.pid")).read());
+        live_inits.map(|(_, pidfd, _)| pidfd).collect()
     }
 
     /// Returns the pid file for the process group in which the role's `prepare` command runs on the host.

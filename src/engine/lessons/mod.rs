@@ -30,7 +30,8 @@ pub struct LessonStatus {
     pub project: PathBuf,
     pub cause: LessonCause,
     pub title: String,
-    pub first_step: String,
+    #[serde(rename = "first_step")]
+    pub first_failure: String,
     pub patch: String,
     pub runs: Vec<String>,
     /// One of `open`, `accepted` and `dismissed`.
@@ -70,8 +71,8 @@ pub fn suggest_lesson(store: &Store, task: &Task, run: &Run) -> Result<()> {
         return Ok(());
     }
     lesson.runs = similar.iter().map(|other| other.id.clone()).collect();
-    let Lesson { cause, title, first_step, patch, runs } = &lesson;
-    let document = format!("First wrong step: {first_step}\nPatch: {patch}");
+    let Lesson { cause, title, first_failure, patch, runs } = &lesson;
+    let document = format!("First wrong step: {first_failure}\nPatch: {patch}");
     let request = GateRequest::new(
         GateKind::Lesson,
         format!("{title} ({})", text::short_list(runs)),
@@ -96,14 +97,14 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
         }
         let later: Vec<_> = started_after(&cached_runs, gate.answered_at.or(Some(Timestamp::MAX))).collect();
         let recurred_in = later.iter().filter(|run| run.has_same_lesson(&lesson)).map(|run| run.id.clone()).collect();
-        let Lesson { cause, title, first_step, patch, runs } = *lesson;
+        let Lesson { cause, title, first_failure, patch, runs } = *lesson;
         let state = gate.answer.map_or("open", |answer| if answer.approved { "accepted" } else { "dismissed" });
         all.push(LessonStatus {
             id: gate.id,
             project,
             cause,
             title,
-            first_step,
+            first_failure,
             patch: patch.to_string(),
             runs,
             state,

@@ -135,7 +135,7 @@ impl NetworkServices {
                         decision: Decision::Allow,
                         rule: format!("network.ports {port}"),
                     });
-                    async move { relay::splice(client, dial::connect_locally(&LOOPBACK, port).await?).await }
+                    async move { relay::relay_tcp(client, dial::connect_locally(&LOOPBACK, port).await?).await }
                 },
             ));
         }
@@ -156,7 +156,7 @@ impl NetworkServices {
             self.connection_permits.clone(),
             move |client| {
                 let sandbox_network = sandbox_network.clone();
-                async move { relay::splice(client, connect_inside(&sandbox_network, port).await?).await }
+                async move { relay::relay_tcp(client, connect_inside(&sandbox_network, port).await?).await }
             },
         ));
         Ok(PublishedPort { port, host_port })

@@ -12,7 +12,10 @@ use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
 use crate::policy::queue::admission::{AdmissionDecision, QueueSnapshot};
 
-/// Reads the whole queue. `missing_keys` lists the tasks whose keys the scheduler lacks.
+/// How many tasks beyond the number of slots [`read_front`] reads, in case some at the front cannot start.
+const LOOKAHEAD: usize = 8;
+
+/// Reads the whole queue. `missing_keys` lists the tasks whose API keys the scheduler lacks.
 pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
     read_with(engine, settings, missing_keys, || engine.store.queue_entries(TaskState::Queued))
 }
@@ -20,11 +23,12 @@ pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, St
 /// Reads the queue, but leaves out the tasks near its end that could only be waiting for a slot. A long queue then does
 /// not slow each decision.
 pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
-    let length = settings.queue.slots.saturating_add(8);
+    let length = settings.queue.slots.saturating_add(LOOKAHEAD);
     let snapshot = read_with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
     let plan = snapshot.plan();
-    let has_no_slot = |step: &AdmissionDecision| matches!(step, AdmissionDecision::Wait(BlockReason::Slot { scope, .. }) if scope.is_empty());
-    if plan.len() < length || plan.iter().take(length).any(|(_, step)| has_no_slot(step)) {
+    // A slot with an empty scope is one of the whole queue's, as opposed to one of a role, an agent or a provider.
+    let waits_for_queue_slot = |decision: &AdmissionDecision| matches!(decision, AdmissionDecision::Wait(BlockReason::Slot { scope, .. }) if scope.is_empty());
+    if plan.len() < length || plan.iter().take(length).any(|(_, decision)| waits_for_queue_slot(decision)) {
         Ok(snapshot)
     } else {
         read(engine, settings, snapshot.missing_keys)
