@@ -117,7 +117,8 @@ pub fn edit(context: &CommandContext, name: &str, path: &Path) -> Result<ExitCod
             output::line(format_args!("wrote {path} in {}; the checks run when it is applied, or ends", target.name()))?
         }
         EditResult::Checking(handle) => {
-            let FinishedOperation { run, operation } = wait_with_progress(engine, handle, "it is edited")?;
+            let FinishedOperation { run, operation } =
+                wait_with_progress(engine, handle, "the change has been edited")?;
             show::print_run(engine, &engine.status(target.task.key)?, &run)?;
             let has_failed = operation.refusal().is_some() || !run.is_accepted();
             return Ok(if has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS });

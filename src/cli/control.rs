@@ -58,7 +58,7 @@ pub fn resume_all() -> Result<()> {
 pub fn shutdown() -> Result<()> {
     controls()?.shut_down()?;
     output::line(
-        "no scheduler is running now. Live runs go on; queued tasks wait for the next `add`, `retry`, `apply` or `resume --all`",
+        "the scheduler is stopped. Live runs continue, and queued tasks wait for the next `add`, `retry`, `apply` or `resume --all`",
     )
 }
 

@@ -11,6 +11,9 @@ use regex::bytes::Regex;
 /// The text that replaces a secret.
 pub const MASK: &str = "[masked]";
 
+/// The text that stands for the end of a shortened text.
+const ELLIPSIS: &str = "…";
+
 /// The minimum length of a known secret that is masked. A shorter value would match ordinary words.
 const MIN_SECRET_LEN: usize = 8;
 
@@ -199,9 +202,37 @@ impl Masker {
         mask_ranges(bytes, &self.find(bytes), 0)
     }
 
-    /// Returns `text` with every secret masked.
+    /// Returns `text` with every secret masked, including one whose end has been replaced by an ellipsis. A long
+    /// command is shortened in that way before it goes into a message.
     pub fn mask_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&self.mask_bytes(text.as_bytes())).into_owned()
+        let masked = self.mask_bytes(text.as_bytes());
+        let masked = String::from_utf8_lossy(&masked);
+        let mut out = String::with_capacity(masked.len());
+        for piece in masked.split_inclusive(ELLIPSIS) {
+            match piece.strip_suffix(ELLIPSIS).and_then(|kept| self.start_of_shortened_secret(kept)) {
+                Some(start) => out.extend([&piece[..start], MASK, ELLIPSIS]),
+                None => out.push_str(piece),
+            }
+        }
+        out
+    }
+
+    /// Returns the offset of the secret that `kept` ends in the middle of, if enough of it is left to matter.
+    fn start_of_shortened_secret(&self, kept: &str) -> Option<usize> {
+        // This avoids building the regular expression for text that cannot need it.
+        if self.known.is_empty() && !TOKEN_SHAPES.iter().any(|(start, _)| kept.contains(start)) {
+            return None;
+        }
+        let start = self.start_of_incomplete_secret(kept.as_bytes());
+        let (before, secret) = kept.split_at_checked(start)?;
+        let is_secret = match secret.strip_prefix("://") {
+            // Without its `@`, a login cannot be told from a host, except that a port consists of digits.
+            Some(login) => {
+                login.split_once(':').is_some_and(|(_, rest)| !rest.bytes().all(|byte| byte.is_ascii_digit()))
+            }
+            None => secret.len() >= MIN_SECRET_LEN && !before.ends_with(|last: char| last.is_ascii_alphanumeric()),
+        };
+        is_secret.then_some(start)
     }
 
     /// Returns the earliest offset at which `bytes` ends with an incomplete secret, or the length of `bytes` if it does
@@ -303,6 +334,22 @@ mod tests {
             "flask-admin-permissions-page-",
         ] {
             assert_eq!(masker.mask_text(&format!("{prefix}{token}")), format!("{prefix}{MASK}"));
+        }
+    }
+
+    #[test]
+    fn a_secret_that_was_shortened_is_masked() {
+        let mut masker = Masker::default();
+        masker.add_secret("correct horse battery");
+        for (text, masked) in [
+            ("`curl https://me:hunter…` failed", "`curl https[masked]…` failed"),
+            ("KEY=ghp_Q1Q1Q1Q1… and say correct horse b…", "KEY=[masked]… and say [masked]…"),
+        ] {
+            assert_eq!(masker.mask_text(text), masked);
+        }
+        for text in ["https://example.co…", "http://localhost:80…", "flask-admin-permissions…", "corr…", "é……"]
+        {
+            assert_eq!(masker.mask_text(text), text);
         }
     }
 

@@ -23,7 +23,13 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
     let mut conflicts = Vec::new();
     for file in &change.files {
         project.cancel.check().cannot("merge the change")?;
-        match merge_file(tree, file, &deleted, blobs).cannot(format_args!("merge {}", file.path))? {
+        if file.new.is_some()
+            && let Some(obstacle) = obstacle(tree, &file.path, &deleted).cannot(format_args!("merge {}", file.path))?
+        {
+            conflicts.push(format!("{} ({obstacle})", file.path));
+            continue;
+        }
+        match merge_file(tree, file, blobs).cannot(format_args!("merge {}", file.path))? {
             Ok(file) if file.old == file.new => {}
             Ok(file) => merged.files.push(file),
             Err(_) if file.old.is_none() && project.policy.hides(&file.path, false, false) => {
@@ -58,16 +64,8 @@ pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) 
 /// The result of a merge. The inner error is the reason for a conflict.
 type MergeResult<T> = io::Result<std::result::Result<T, &'static str>>;
 
-/// Merges one file. `deleted` holds all the paths that the change deletes.
-fn merge_file(
-    tree: &FileTree,
-    file: &FileChange,
-    deleted: &BTreeSet<&RelPath>,
-    blobs: &BlobStore,
-) -> MergeResult<FileChange> {
-    if file.new.is_some() && is_blocked(tree, &file.path, deleted)? {
-        return Ok(Err("something else now stands in its place"));
-    }
+/// Merges one file.
+fn merge_file(tree: &FileTree, file: &FileChange, blobs: &BlobStore) -> MergeResult<FileChange> {
     let current = store_version(tree, &file.path, blobs)?;
     let new = match (file.old, current, file.new) {
         (old, current, new) if current == old || current == new => Ok(new),
@@ -124,23 +122,27 @@ fn merge_value<T: PartialEq>(old: T, current: T, new: T) -> Option<T> {
     }
 }
 
-/// Returns whether something that the change does not delete prevents writing a file at `path`.
-fn is_blocked(tree: &FileTree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<bool> {
+/// Describes what prevents writing a file at `path`, if anything does. `deleted` holds all the paths that the change
+/// deletes, and those are not in the way.
+fn obstacle(tree: &FileTree, path: &RelPath, deleted: &BTreeSet<&RelPath>) -> io::Result<Option<String>> {
     for directory in path.directories() {
         if tree.metadata(&directory)?.is_some_and(|metadata| metadata.kind != EntryKind::Directory) {
-            return Ok(!deleted.contains(&directory));
+            return Ok(
+                (!deleted.contains(&directory)).then(|| format!("{directory} is not a directory in the project"))
+            );
         }
     }
     let Some(metadata) = tree.metadata(path)?.filter(|metadata| metadata.file_kind().is_none()) else {
-        return Ok(false);
+        return Ok(None);
     };
+    let kind = if metadata.kind == EntryKind::Directory { "a directory" } else { "a special file" };
     let mut pending = vec![(path.clone(), metadata)];
     while let Some((path, metadata)) = pending.pop() {
         match metadata.kind {
             EntryKind::Directory => pending.extend(tree.entries(&path)?),
             _ if deleted.contains(&path) => {}
-            _ => return Ok(true),
+            _ => return Ok(Some(format!("the project now has {kind} there"))),
         }
     }
-    Ok(false)
+    Ok(None)
 }

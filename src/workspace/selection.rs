@@ -48,7 +48,7 @@ fn with_hunks(file: &FileChange, numbers: &[usize], blobs: &BlobStore) -> Result
             file.path,
             text::count(hunks.len().max(1), "hunk")
         ))
-        .hint("count the @@ lines of an edited text in `checkrein diff`, from 1; any other file is one hunk"));
+        .hint("each @@ line of a file in `checkrein diff` starts a hunk, and they are numbered from 1; an added, deleted or binary file is one hunk"));
     }
     let Some(version) = file.new else { return Ok(file.clone()) };
     if hunks.len() <= 1 {

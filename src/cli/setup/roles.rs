@@ -160,7 +160,7 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
         let Ok(source) = source else { continue };
         output::line(format_args!(
             "── .checkrein/{name}{}",
-            if changed.contains(name) { " (not trusted as it is)" } else { "" }
+            if changed.contains(name) { " (this version is not trusted)" } else { "" }
         ))?;
         for line in source.text().lines() {
             output::line(format!("   {}", line.replace('\t', "    ")).trim_end())?;
@@ -179,7 +179,7 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
     }
     library.project_files.save_trust()?;
     output::line(format_args!(
-        "trusted {}, until any of them changes",
+        "trusted {}; after an edit, run `checkrein trust` again",
         text::count(library.project_files.files.len(), "file")
     ))
 }

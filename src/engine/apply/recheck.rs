@@ -63,7 +63,7 @@ pub fn failure_hint(run: &Run) -> &'static str {
     if run.is_live() {
         "nothing was written: have the agent fix it, or take it anyway with --force"
     } else {
-        "nothing was written: discard the change, or take it anyway with --force"
+        "nothing was written: retry the task, discard the change, or take it anyway with --force"
     }
 }
 

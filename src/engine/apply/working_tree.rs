@@ -160,7 +160,8 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
                 Some((checked_source, checked)) => *checked_source == source && *checked == merged,
                 None => run.verdict() == Some(Verdict::Verified) && run.start.source == Some(source) && !is_partial,
             };
-            tracing::debug!(attempt, files = merged.files.len(), is_checked, "merged the change with the project");
+            let next = if is_checked { "the checks have passed on this result" } else { "the result must be checked" };
+            tracing::debug!(files = merged.files.len(), "merged the change with the project, and {next}");
             if !is_checked {
                 if attempt < MAX_RECHECKS {
                     check_merged(job, run, base, change, &merged, is_partial)?;
@@ -197,7 +198,7 @@ fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Chan
     } else if run.is_live() {
         "its change so far fails"
     } else {
-        "the project has changed, and merged with it the change fails"
+        "the project has changed since the run began, and the merged result fails"
     };
     Err(Error::refused(format!("{what}: {}", failures.join("; "))).hint(recheck::failure_hint(run)))
 }

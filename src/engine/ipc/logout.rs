@@ -17,26 +17,26 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The facts about this login that decide how long a child process will live.
 #[derive(Debug, Clone, Copy, Default)]
-struct LoginSession {
+struct LoginFacts {
     /// Whether systemd's user manager is running and `systemd-run` is installed.
     offers_scope: bool,
     /// Whether this process is in a login session's own control group, and not below the user manager.
-    is_login_session: bool,
+    is_in_session_cgroup: bool,
     /// The value of the login manager's `KillUserProcesses` setting.
     kills_at_logout: bool,
     is_lingering: bool,
 }
 
-impl LoginSession {
+impl LoginFacts {
     fn current() -> Self {
         // A host without this file has no control groups by which anything could be killed.
         let cgroup = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-        let is_login_session = cgroup.contains("/session-");
+        let is_in_session_cgroup = cgroup.contains("/session-");
         Self {
             offers_scope: runtime_directory().is_some_and(|directory| directory.join("systemd/private").exists())
                 && systemd_run().is_some(),
-            is_login_session,
-            kills_at_logout: is_login_session && kills_user_processes(),
+            is_in_session_cgroup,
+            kills_at_logout: is_in_session_cgroup && kills_user_processes(),
             is_lingering: std::env::var_os("USER")
                 .is_some_and(|user| Path::new("/var/lib/systemd/linger").join(user).exists()),
         }
@@ -45,7 +45,7 @@ impl LoginSession {
     /// Returns whether to start the scheduler in a user scope. A login session that is not killed outlives the user
     /// manager, so in such a session a scope would only shorten the scheduler's life.
     fn wants_scope(self) -> bool {
-        self.offers_scope && (!self.is_login_session || self.kills_at_logout || self.is_lingering)
+        self.offers_scope && (!self.is_in_session_cgroup || self.kills_at_logout || self.is_lingering)
     }
 
     /// Describes what happens to runs at logout. Returns an error if they could be killed.
@@ -60,7 +60,7 @@ impl LoginSession {
                 Err(Error::host("logging out kills the scheduler and every run, and systemd offers no user scope here")
                     .hint("stay logged in, or have your user added to KillExcludeUsers in logind.conf"))
             }
-            (false, _, false) if self.is_login_session => Ok("the login manager lets runs go on after you log out"),
+            (false, _, false) if self.is_in_session_cgroup => Ok("the login manager lets runs go on after you log out"),
             (false, _, false) => Err(Error::host(
                 "systemd offers no user scope here, so runs end if this session's processes are killed",
             )
@@ -71,7 +71,7 @@ impl LoginSession {
 
 /// Describes for `doctor` what happens to runs at logout. `doctor` shows an error as a warning.
 pub fn diagnose() -> Result<String> {
-    LoginSession::current().describe_logout().map(Into::into)
+    LoginFacts::current().describe_logout().map(Into::into)
 }
 
 /// Returns a `systemd-run` command to which the caller adds a program, or `None` if a user scope would not help.
@@ -79,7 +79,7 @@ pub fn user_scope_command() -> Option<Command> {
     // A runner lacks `XDG_RUNTIME_DIR`, so a scheduler that it restarts stays in the scope that the runner is in.
     let runtime_directory = runtime_directory()?;
     let program = systemd_run()?;
-    if !LoginSession::current().wants_scope() {
+    if !LoginFacts::current().wants_scope() {
         return None;
     }
     let mut command = Command::new(program);
@@ -116,16 +116,16 @@ mod tests {
 
     #[test]
     fn a_scope_is_used_where_it_helps_and_doctor_warns_where_runs_could_be_killed() {
-        let terminal = LoginSession { offers_scope: true, ..LoginSession::default() };
-        let ssh = LoginSession { is_login_session: true, ..terminal };
+        let terminal = LoginFacts { offers_scope: true, ..LoginFacts::default() };
+        let ssh = LoginFacts { is_in_session_cgroup: true, ..terminal };
         for (session, wants_scope, warning) in [
             (terminal, true, Some("enable-linger")),
-            (LoginSession { is_lingering: true, ..terminal }, true, None),
+            (LoginFacts { is_lingering: true, ..terminal }, true, None),
             (ssh, false, None),
-            (LoginSession { kills_at_logout: true, ..ssh }, true, Some("enable-linger")),
-            (LoginSession { kills_at_logout: true, is_lingering: true, ..ssh }, true, None),
-            (LoginSession { kills_at_logout: true, offers_scope: false, ..ssh }, false, Some("logging out kills")),
-            (LoginSession::default(), false, Some("no user scope")),
+            (LoginFacts { kills_at_logout: true, ..ssh }, true, Some("enable-linger")),
+            (LoginFacts { kills_at_logout: true, is_lingering: true, ..ssh }, true, None),
+            (LoginFacts { kills_at_logout: true, offers_scope: false, ..ssh }, false, Some("logging out kills")),
+            (LoginFacts::default(), false, Some("no user scope")),
         ] {
             assert_eq!(session.wants_scope(), wants_scope, "{session:?}");
             match (session.describe_logout(), warning) {

@@ -127,7 +127,7 @@ pub fn examine(paths: &Paths) -> DoctorReport {
         Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
         Some(false) => fails(
             "checkrein may not read a held command",
-            "set kernel.yama.ptrace_scope to 2 or lower; from 3 that takes a reboot",
+            "set kernel.yama.ptrace_scope to 2 or lower; if it is 3 now, lowering it needs a reboot",
         ),
         None => sandbox::probe(paths, false, FilterMode::Required, |_, _| "a seccomp listener is available".into()),
     };
@@ -148,7 +148,7 @@ pub fn examine(paths: &Paths) -> DoctorReport {
     report.add(
         "git",
         false,
-        git.map_err(|error| error.hint("install git, or the ignore files alone decide what is source").into()),
+        git.map_err(|error| error.hint("install git; without it, only the ignore files decide what is source").into()),
     );
     report
 }

@@ -24,7 +24,7 @@ pub fn is_cache(name: &OsStr) -> bool {
 }
 
 /// Returns whether `name` is the state directory of Jujutsu, Mercurial, Sapling, Subversion, Bazaar, Pijul or Darcs.
-pub fn is_version_control(name: &OsStr) -> bool {
+pub fn is_non_git_vcs_directory(name: &OsStr) -> bool {
     [".jj", ".hg", ".sl", ".svn", ".bzr", ".pijul", "_darcs"].iter().any(|directory| name == *directory)
 }
 

@@ -53,7 +53,7 @@ impl HostPolicy {
                 rule: "the rule against local and private addresses (every role)".into(),
                 source: "built in".into(),
                 covers: destination.host.to_string(),
-                reason: Some(format!("{} is one, and network.allow does not name it", destination.host)),
+                reason: Some(format!("{} is such an address, and network.allow does not name it", destination.host)),
                 ..self.default.clone()
             }
         })

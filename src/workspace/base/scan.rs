@@ -205,7 +205,7 @@ impl<'a> ScanWalker<'a> {
         let is_cache = scratch::is_cache(path.name());
         let is_submodule = parent.tracks(&path);
         let mut shared_kind = parent.shared_kind.or_else(|| SharedKind::detect(self.tree, &path));
-        let is_vcs_data = parent.is_vcs_data || scratch::is_version_control(path.name());
+        let is_vcs_data = parent.is_vcs_data || scratch::is_non_git_vcs_directory(path.name());
         let is_ignored = !is_submodule
             && (parent.is_ignored
                 || is_cache

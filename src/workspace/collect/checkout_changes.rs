@@ -51,7 +51,9 @@ fn correct_with(
     match find(collected, &mut corrections) {
         Err(error) if is_disk_full(&error) => return Err(error),
         // After a failure the change holds too much rather than too little, and a note on the run says so.
-        Err(error) => collected.notes.push(format!("the change may hold files that git only moved, since {error}")),
+        Err(error) => collected
+            .notes
+            .push(format!("the change may include files that git added or removed and the task did not edit: {error}")),
         Ok(()) => {}
     }
     collected.apply_corrections(corrections);

@@ -64,7 +64,7 @@ impl PathClassifier<'_> {
         !is_submodule
             && (self.base.is_shared(directory)
                 || scratch::is_cache(directory.name())
-                || scratch::is_version_control(directory.name())
+                || scratch::is_non_git_vcs_directory(directory.name())
                 || ignores.is_ignored(directory, true)
                 || SharedKind::detect(self.upper, directory).is_some()
                 || self.describe_new_checkout(directory).is_some())
@@ -76,8 +76,8 @@ impl PathClassifier<'_> {
         if self.base.is_repository(directory) || self.base.source_below(directory).next().is_some() {
             return None;
         }
-        // In each of these cases, `.git` or `.jj/repo` is a file that points to the real repository. In a separate
-        // repository it is a directory.
+        // In a git worktree, a submodule or a jj workspace, `.git` or `.jj/repo` is a file that points to the real
+        // repository. In a separate repository it is a directory.
         match self.upper.read_text(&directory.join(".git")) {
             Some(link) if link.contains("/worktrees/") => Some("a git worktree"),
             Some(_) if self.base.manifest.directories.contains(directory) => {
@@ -180,7 +180,7 @@ pub fn is_scratch_on_host(project: &Path, submitter: &Submitter, path: &RelPath)
     let mut ignores = enter(&IgnoreRules::default(), &RelPath::root());
     let in_scratch_directory = path.directories().any(|directory| {
         let belongs_to_a_tool = directory.name() == ".git"
-            || scratch::is_version_control(directory.name())
+            || scratch::is_non_git_vcs_directory(directory.name())
             || scratch::is_cache(directory.name())
             || SharedKind::detect(&tree, &directory).is_some();
         let is_ignored = ignores.is_ignored(&directory, true);

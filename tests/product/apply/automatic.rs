@@ -21,7 +21,7 @@ fn force_covers_one_apply(world: &World) {
     run_in_session(world, "touch theirs");
     world.write("mine", "");
     let run = leave_session(world);
-    assert_contains(text(&run["apply_refusal"]), "merged with it the change fails");
+    assert_contains(text(&run["apply_refusal"]), "the merged result fails");
     assert_eq!((world.project.join("theirs").exists(), world.state_of("talker")), (false, json!("review")));
 }
 

@@ -225,7 +225,7 @@ fn a_task_starts_from_a_commit(world: &World) {
         (&json!("verified"), &json!([{ "path": "notes.txt", "status": "modified" }]))
     );
     assert_eq!(world.checkrein(&["shell", "work", "--", "cat", "gone.txt"]), "old\n");
-    assert_contains(world.expect_failure(1, &["apply", "work"]), "merged with it the change fails");
+    assert_contains(world.expect_failure(1, &["apply", "work"]), "the merged result fails");
     world.checkrein(&["apply", "work", "--branch", "backport"]);
     assert_eq!(
         world.shell("git diff --numstat v1 backport; git rev-parse backport^"),

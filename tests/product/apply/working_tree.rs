@@ -102,7 +102,7 @@ fn two_changes_that_pass_alone_and_fail_together_are_not_both_applied(world: &Wo
         [true; 2]
     );
     world.checkrein(&["apply", "a"]);
-    assert_contains(world.expect_failure(1, &["apply", "b"]), "merged with it the change fails");
+    assert_contains(world.expect_failure(1, &["apply", "b"]), "the merged result fails");
     assert!(!world.project.join("b.txt").exists());
     assert_eq!(
         (world.state_of("b"), &world.latest_run("b")["rechecks"][0]["passed"]),
@@ -145,7 +145,7 @@ fn apply_follows_no_link_out_of_the_project(world: &World) {
     world.shell("rm -r src; ln -s ../outside src");
     assert_contains(
         world.expect_failure(1, &["apply", "redirected"]),
-        "src/new.txt (something else now stands in its place)",
+        "src/new.txt (src is not a directory in the project)",
     );
     assert_eq!(world.shell("cd ../outside; ls; cat app.txt"), "app.txt\ncanary");
 }

@@ -131,7 +131,10 @@ fn an_allowed_name_that_resolves_to_the_host_needs_its_address_named_too(world: 
         server.port
     );
     world.shell_after_mounting("mount --bind ../hosts /etc/hosts", &both);
-    assert_contains(world.checkrein(&["log", "online"]), "local and private addresses (every role): 127.0.0.1 is one");
+    assert_contains(
+        world.checkrein(&["log", "online"]),
+        "local and private addresses (every role): 127.0.0.1 is such an address",
+    );
     assert_eq!((world.checkrein(&["log", "named"]), server.requests().len()), ("hello\n".into(), 1));
 }
 

@@ -199,7 +199,7 @@ fn project_role(inherited: &Role, granted: &[RoleGrant]) -> String {
     }
     let [env, show, host, allow, ports] = [env, show, host, allow, ports].map(Array::from_iter);
     format!(
-        "# The default role as it is in this project, and so what every other role here starts from.\n\
+        "# This project's version of the default role. Every other role here starts from it.\n\
          # After an edit, run `checkrein trust`.\n\n\
          # Variables that are passed in.\nenv = {env}\n\n\
          [files]\n# Hidden files that a task may see.\nshow = {show}\n# Files of this machine that a task may read.\nhost = {host}\n\n\
