@@ -88,6 +88,11 @@ impl GateKind {
 }
 
 impl Gate {
+    /// Returns whether the run waits for this gate's answer. A gate that only proposes something does not block it.
+    pub fn blocks_run(&self) -> bool {
+        self.expires_at.is_some()
+    }
+
     /// Returns a gate that only proposes something. It blocks nothing, and never expires.
     pub fn non_blocking(run: RunKey, request: GateRequest, opened_at: Timestamp) -> Self {
         Self {

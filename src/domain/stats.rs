@@ -48,7 +48,7 @@ impl Stats {
         self.gates += gates.len() as u64;
         for gate in gates {
             // Only a gate that blocks something has an expiry time.
-            if gate.expires_at.is_some()
+            if gate.blocks_run()
                 && let Some(answered_at) = gate.answered_at
             {
                 self.seconds_waited += answered_at.duration_since(gate.opened_at).as_secs_f64().max(0.0);

@@ -185,7 +185,8 @@ impl Gateway {
         let call = self.ledger.start_call(route.format, &model, &body.history(), body.offers_tools());
         let mut call =
             call.map_err(|reason| GatewayErrorResponse::from_gateway(402, format!("this run is over: {reason}")))?;
-        let hides_usage = body.request_usage();
+        // If only the gateway asked for the usage, the agent does not expect it, so it is removed from the reply.
+        let hides_usage = body.ask_for_usage();
         let is_streamed = body.json["stream"] == true;
         let started = Instant::now();
         let bytes = if body.is_modified { body.json.to_string().into() } else { bytes };

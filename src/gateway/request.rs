@@ -76,7 +76,7 @@ impl ModelRequestBody {
 
     /// Asks for token counts in a Chat stream, which reports them only on request. Returns true if the agent had not
     /// asked for them itself.
-    pub fn request_usage(&mut self) -> bool {
+    pub fn ask_for_usage(&mut self) -> bool {
         let body = &mut self.json;
         let is_missing =
             self.format == ApiFormat::Chat && body["stream"] == true && body["stream_options"]["include_usage"] != true;

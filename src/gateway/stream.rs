@@ -142,7 +142,7 @@ br#"{"contents":[{"parts":[{"functionResponse":{"id":"a","response":{"error":"\u
                 let before = (body.history().len(), body.offers_tools());
                 body.insert_after("a", "more");
                 let added = usize::from(body.is_modified);
-                body.request_usage();
+                body.ask_for_usage();
                 assert_eq!((body.history().len() - added, body.offers_tools()), before);
             }
         });

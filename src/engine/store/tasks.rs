@@ -1,5 +1,6 @@
 //! The `tasks` table. Its `contract` column holds the `TaskSpec`, `engine` the `ResolvedAgent`, and `ticket` the
-//! `SchedulingInfo`.
+//! `SchedulingInfo`. `tries` counts the failed attempts in a row, and `since` is when the state last changed. The
+//! table `acts` holds actions.
 
 use std::path::{Path, PathBuf};
 
@@ -104,14 +105,14 @@ impl Store {
         self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
     }
 
-    /// Returns the earlier paths of the directory that has `id` and is now at `project`. Only the 200 newest tasks, and
+    /// Returns the earlier paths of the directory that has `project_id` and is now at `project`. Only the 200 newest tasks, and
     /// those that are queued, in review or in the state `unknown`, are searched.
-    pub fn former_paths(&self, project: &Path, id: &str) -> Result<Vec<PathBuf>> {
+    pub fn former_paths(&self, project: &Path, project_id: &str) -> Result<Vec<PathBuf>> {
         let sql = "SELECT DISTINCT project FROM tasks
                    WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')
                                  UNION ALL SELECT * FROM (SELECT key FROM tasks ORDER BY key DESC LIMIT 200))
                    AND project != ? AND submitter ->> 'project_id' = ?";
-        self.rows(sql, [&project.to_string_lossy(), id], |row| Ok(row.get::<_, String>(0)?.into()))
+        self.rows(sql, [&project.to_string_lossy(), project_id], |row| Ok(row.get::<_, String>(0)?.into()))
     }
 
     /// Stores the task's new project, scheduling info and submitter. Its actions move with it, so that none runs twice.

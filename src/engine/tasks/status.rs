@@ -56,11 +56,12 @@ pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) ->
     let switches = Switches::of(&engine.paths);
     let is_frozen = switches.frozen.is_raised();
     let is_shut_down = switches.shut_down.is_raised();
+    // This also sends the scheduler any API key that it lacks and that this process's environment has.
     let missing_keys = keys::offer_missing(engine);
     store.read_transaction(|| {
         let tasks = select()?;
         let mut open_gates = store.open_gates()?;
-        open_gates.sort_by_key(|gate| gate.expires_at.is_none());
+        open_gates.sort_by_key(|gate| !gate.blocks_run());
         let mut plan = HashMap::new();
         if tasks.iter().any(|task| task.state == TaskState::Queued) {
             let queue = snapshot::read(engine, &Settings::load_or_stop_admission(&engine.paths), missing_keys)?;
@@ -115,7 +116,7 @@ impl StatusReader<'_> {
             let command = format!("`checkrein resolve {} --happened`, or --not", action.id);
             return wait(format!("your decision on {}; {command}", action.describe()), true);
         }
-        if let Some(gate) = gates.first().filter(|gate| gate.expires_at.is_some() || !task.state.is_active()) {
+        if let Some(gate) = gates.first().filter(|gate| gate.blocks_run() || !task.state.is_active()) {
             return wait(
                 format!("an answer at gate {}: {}", gate.id, text::shorten(&gate.request.subject, 200)),
                 false,

@@ -83,7 +83,7 @@ impl AlarmThresholds {
             }
         }
         for (task, gate) in &facts.gates {
-            let timeout = if gate.expires_at.is_some() { self.gate } else { self.review };
+            let timeout = if gate.blocks_run() { self.gate } else { self.review };
             let message = format!(
                 "gate {} of {task} has waited for over {}: {}",
                 gate.id,

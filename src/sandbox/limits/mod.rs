@@ -162,11 +162,11 @@ impl ResourceMeter {
     /// Returns whether the sandbox uses more than `limit` bytes of memory. Pages that the kernel can drop and read
     /// again from a file are not counted.
     fn uses_more_memory(&self, limit: u64, directories: &[PathBuf], statuses: &[String]) -> bool {
-        let in_files =
+        let dev_shm_bytes =
             rustix::fs::fstatvfs(&self.shared_memory).map_or(0, |stat| (stat.f_blocks - stat.f_bfree) * stat.f_frsize);
         let sum = |texts: &[String], [private, shared, swapped]: [&str; 3]| {
             1024 * (sum_field(texts, private) + sum_field(texts, swapped))
-                + in_files.max(1024 * sum_field(texts, shared))
+                + dev_shm_bytes.max(1024 * sum_field(texts, shared))
         };
         // The quick sum counts the pages that forked processes share more than once. The exact sum walks their page
         // tables, so it is taken only if the quick one is over the limit.
