@@ -1,5 +1,5 @@
 //! Runs the task's checks, and the role's tools, in the agent's own sandbox. The result of these checks is only advice,
-//! because the verdict runs them again in a fresh sandbox.
+//! because checkrein runs them again in a fresh sandbox.
 
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::process::CommandExt;

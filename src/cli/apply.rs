@@ -33,7 +33,7 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
         None => engine.apply(&target, selection, force)?,
     };
     let FinishedOperation { run, operation } = wait_with_progress(engine, handle, recheck_reason)?;
-    if let Some(warning) = engine.missing_dependency(&target.task, &run)?
+    if let Some(warning) = engine.missing_dependency_warning(&target.task, &run)?
         && branch.is_none()
     {
         output::warning(warning);
@@ -138,7 +138,7 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
     let target = context.target(name)?;
     let FinishedOperation { run, operation } = engine.wait_for(engine.undo(&target)?, |_| {})?;
     let id = target.task.run_id(run.number);
-    if let Some(warning) = engine.finished_dependents(&target.task)? {
+    if let Some(warning) = engine.finished_dependents_warning(&target.task)? {
         output::warning(warning);
     }
     match operation.refusal() {

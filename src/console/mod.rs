@@ -79,7 +79,7 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
             },
             ExternalProgram::Edit(target, path) => engine.edit(&target, &path).map(|edited| match edited {
                 EditResult::Unchanged => Some(format!("{path} is unchanged")),
-                EditResult::Live => Some(format!("wrote your edit of {path} beside the agent")),
+                EditResult::Live => Some(format!("wrote your edit of {path} into the running agent's workspace")),
                 EditResult::Checking(_) => None,
             }),
         };

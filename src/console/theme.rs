@@ -29,6 +29,7 @@ macro_rules! theme {
     };
 }
 
+// `themes/default.toml` says what each style is used for.
 theme!(
     base,
     border,

@@ -12,7 +12,7 @@ use crate::domain::run::Ending;
 pub enum AgentCommand {
     /// Print the task, your permissions, and what happened in earlier runs
     Brief,
-    /// Run the task's checks in this sandbox. The result is only advice: the verdict runs them again in a fresh sandbox
+    /// Run the task's checks in this sandbox. The result is only advice: checkrein runs them again in a fresh sandbox
     Check,
     /// Propose a new task to the developer, without waiting for the answer
     Propose {

@@ -18,8 +18,8 @@ pub struct TaskArguments {
     /// The task's name, unique in its project [default: made from the file name, the goal or the command]
     #[arg(long)]
     pub id: Option<String>,
-    /// The agent: claude, codex, gemini, opencode, aider, mini, or one that you defined [default: default_agent in
-    /// config.toml, else one that is installed]
+    /// The agent: claude, codex, gemini, opencode, aider, mini, or one that you defined [default: the project's
+    /// agent, else default_agent in config.toml, else one that is installed]
     #[arg(long)]
     pub agent: Option<String>,
     /// Build the features listed in this file, one in each round. If the file does not exist, the first round writes it
@@ -38,11 +38,11 @@ pub struct TaskArguments {
     /// provider that has a key]
     #[arg(long)]
     pub provider: Option<String>,
-    /// The role, which sets what the task may read, write, run and connect to [default: coder]
+    /// The role, which sets what the task may read, write, run and connect to [default: the project's role, else coder]
     #[arg(long)]
     pub role: Option<String>,
-    /// How the task says that it is done: by calling `checkrein agent report`, or by its exit code [default: required
-    /// for an agent, exit-code for a command]
+    /// How the task says that it is done: `required` means by calling `checkrein agent report`, and `exit-code` by
+    /// exiting with status 0 [default: `required` for an agent, `exit-code` for a command]
     #[arg(long, value_parser = one_of(&[ReportMode::Required, ReportMode::ExitCode]))]
     pub report: Option<ReportMode>,
     /// A shell command that runs before the agent, and again before the checks

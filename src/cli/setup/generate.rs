@@ -1,6 +1,6 @@
 //! `checkrein generate`: makes completions, man pages, schemas and the reference from the definitions in the code.
 
-use clap::{Command, CommandFactory};
+use clap::{Arg, Command, CommandFactory};
 
 use crate::cli::arguments::groups::COMMAND_GROUPS;
 use crate::cli::arguments::{Arguments, GenerateCommand};
@@ -54,7 +54,7 @@ fn append_section(page: &mut String, command: &Command) {
     for argument in command.get_arguments() {
         let is_listed = !argument.is_global_set() && !argument.is_hide_set() && argument.get_id() != "help";
         if is_listed && let Some(help) = argument.get_help() {
-            argument_list += &format!("- `{argument}`: {help}\n");
+            argument_list += &format!("- `{argument}`: {help}{}\n", possible_values(argument));
         }
     }
     if !argument_list.is_empty() {
@@ -63,4 +63,10 @@ fn append_section(page: &mut String, command: &Command) {
     for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
         append_section(page, subcommand);
     }
+}
+
+/// Lists the values that `argument` accepts, or returns an empty text if it has no fixed list.
+fn possible_values(argument: &Arg) -> String {
+    let values: Vec<_> = argument.get_possible_values().iter().map(|value| format!("`{}`", value.get_name())).collect();
+    if values.is_empty() { String::new() } else { format!(" [possible values: {}]", values.join(", ")) }
 }

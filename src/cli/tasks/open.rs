@@ -42,7 +42,7 @@ pub fn open(
         show::print_run(engine, &status, run)?;
     }
     if status.task.state == TaskState::Review && !task.spec.is_checked() {
-        output::notice("`checkrein init` finds the project's tests, so that the next one is verified");
+        output::notice("`checkrein init` finds the project's tests, so that the next change is verified");
     }
     Ok(wait::exit_code(&[status]))
 }

@@ -52,13 +52,13 @@ impl Engine {
     }
 
     /// Returns a warning if the run was built on another task's change that is not in the project.
-    pub fn missing_dependency(&self, task: &Task, run: &Run) -> Result<Option<String>> {
-        request::missing_dependency(&self.store, task, run)
+    pub fn missing_dependency_warning(&self, task: &Task, run: &Run) -> Result<Option<String>> {
+        request::missing_dependency_warning(&self.store, task, run)
     }
 
     /// Returns a warning if a task that comes after this one is done, and may need this one's change.
-    pub fn finished_dependents(&self, task: &Task) -> Result<Option<String>> {
-        request::finished_dependents(&self.store, task)
+    pub fn finished_dependents_warning(&self, task: &Task) -> Result<Option<String>> {
+        request::finished_dependents_warning(&self.store, task)
     }
 
     /// Describes a rebase, merge or the like in the project. Aborting that would wipe out the run's change.

@@ -108,7 +108,7 @@ fn reason_not_to_apply(store: &Store, task: &Task, run: &Run) -> Result<Option<S
         _ => REQUIRED_ACCEPTED_STREAK,
     };
     let short_streak = (streak < REQUIRED_ACCEPTED_STREAK).then(|| {
-        format!("this role and agent have {streak} of {REQUIRED_ACCEPTED_STREAK} changes in a row accepted here")
+        format!("you have accepted {streak} of {REQUIRED_ACCEPTED_STREAK} changes in a row from this role and agent")
     });
     Ok(unverified.or(flag).or(review).or(predecessor).or(short_streak))
 }

@@ -352,7 +352,7 @@ pub fn require_undecided_change<'a>(task: &Task, run: Option<&'a Run>) -> Result
 }
 
 /// Returns a warning if a task that comes after this one has been applied.
-pub fn finished_dependents(store: &Store, task: &Task) -> Result<Option<String>> {
+pub fn finished_dependents_warning(store: &Store, task: &Task) -> Result<Option<String>> {
     let later: Vec<_> = store
         .queue_entries(TaskState::Done)?
         .into_iter()
@@ -363,7 +363,7 @@ pub fn finished_dependents(store: &Store, task: &Task) -> Result<Option<String>>
 }
 
 /// Returns a warning if the run was built on another task's change that is not in the project.
-pub fn missing_dependency(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
+pub fn missing_dependency_warning(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
     let mut absent = Vec::new();
     for ancestor in store.ancestors(task)? {
         let runs = store.runs(ancestor.key)?;

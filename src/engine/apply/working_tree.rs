@@ -134,7 +134,7 @@ fn reverse_change(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<
 /// Merges the change with the working tree as it is now, and makes sure that the checks have passed on the result.
 fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
     check_paths(change)?;
-    if let Some(warning) = request::missing_dependency(&job.store, &job.task, run)? {
+    if let Some(warning) = request::missing_dependency_warning(&job.store, &job.task, run)? {
         job.record_run_note(warning);
     }
     let mut rechecked: Option<(Digest, Change)> = None;

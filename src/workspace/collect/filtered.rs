@@ -27,7 +27,7 @@ enum HostCheckout {
     /// The checkout gives the content with this hash.
     Known(Digest),
     /// The filter does not work on the host either.
-    Unknown,
+    FilterFailed,
     /// The blob was made inside the sandbox, or the host has no filter for the path.
     NotComparable,
 }
@@ -248,7 +248,7 @@ impl<'a> FilterComparison<'a> {
         let check_out = |id: &str| match self.repository.check_out(path, id, Some(filter)) {
             Ok(content) => Ok(HostCheckout::Known(content)),
             Err(error) if is_disk_full(&error) => Err(error),
-            Err(_) => Ok(HostCheckout::Unknown),
+            Err(_) => Ok(HostCheckout::FilterFailed),
         };
         let base = self.collector.base;
         let Some(base_file) = base.manifest.files.get(path) else { return check_out(id) };
@@ -262,7 +262,7 @@ impl<'a> FilterComparison<'a> {
         let mut original = Vec::new();
         base.content(path, base_file)?.read_to_end(&mut original)?;
         let works_on_host = indexed == HostCheckout::Known(base_file.version.content)
-            || (indexed != HostCheckout::Unknown
+            || (indexed != HostCheckout::FilterFailed
                 && self.repository.cleaned_id(path, &original).is_ok_and(|cleaned| cleaned == entry.id));
         let is_indexed_blob = id == entry.id;
         if works_on_host {
@@ -270,7 +270,7 @@ impl<'a> FilterComparison<'a> {
         } else if is_indexed_blob {
             Ok(HostCheckout::Known(self.collector.blobs.put(&original[..])?))
         } else {
-            Ok(HostCheckout::Unknown)
+            Ok(HostCheckout::FilterFailed)
         }
     }
 }
