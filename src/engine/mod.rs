@@ -6,7 +6,7 @@
 //! - [`Engine`] answers queries and takes commands. Its methods are in `api/`, one file for each topic.
 //! - [`Subscription`] wakes a front end when something has changed, so that nothing polls.
 //! - [`Controls`] is the kill switch and the other global switches. It works without the store.
-//! - A few functions and modules need no store either, such as [`init`] and [`doctor`].
+//! - A few functions and modules are called without an [`Engine`], such as [`init`] and [`doctor`].
 //!
 //! A command records what the user wants and wakes the scheduler. Whatever needs a sandbox is then done by a runner.
 
@@ -49,7 +49,7 @@ pub use apply::request::FinishedOperation;
 pub use evidence::audit::Audit;
 pub use lessons::LessonStatus;
 pub use rounds::features::FeatureStatus;
-pub use store::history::{HistoryEntry, RULE_COUNT_RUNS};
+pub use store::history::{HistoryEntry, MAX_RUNS_FOR_RULE_COUNTS};
 pub use tasks::add::AddedTask;
 pub use tasks::claims::HeldClaim;
 pub use tasks::stats::GroupedStats;
@@ -64,7 +64,7 @@ pub use apply::request::{
 };
 pub use tasks::retry::retry_refusal;
 
-// Work that needs no store.
+// Work that the caller starts without an `Engine`. Some of it opens the store itself.
 pub use agents::AgentResolver;
 pub use api::background::{run_runner, run_scheduler};
 pub use approvals::explain::explain_ruling;

@@ -32,7 +32,7 @@ pub fn wait(context: &CommandContext, names: &[String], timeout: Option<&str>, j
         output::notice("the scheduler is shut down, so queued tasks wait for `checkrein resume --all`");
     }
     let keys: Vec<TaskKey> = pending.iter().map(|target| target.task.key).collect();
-    let settled = engine.wait_on(&Subscription::to_outcomes(engine.paths())?, timeout, |_| {
+    let settled = engine.wait_on(&Subscription::ignoring_progress(engine.paths())?, timeout, |_| {
         while let Some(target) = pending.last() {
             let Target { task, run, is_exact } = target.reread(engine)?;
             if run.is_some_and(|run| !run.is_settled()) || (task.state.is_active() && !is_exact) {

@@ -14,7 +14,7 @@ use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
 use crate::domain::gate::RememberedAnswer;
 use crate::domain::role::{Decision, Role, Ruling};
-use crate::engine::RULE_COUNT_RUNS;
+use crate::engine::MAX_RUNS_FOR_RULE_COUNTS;
 
 /// Returns the areas of the table of roles and of the rules.
 pub fn panes(state: &ConsoleState) -> [Rect; 2] {
@@ -61,7 +61,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let name = roles.all.get(state.cursor).map_or("", |(name, _)| name);
     let inner = canvas.draw_box(
         below,
-        &format!("The rules of {name}, as fired in the last {RULE_COUNT_RUNS} runs here"),
+        &format!("The rules of {name}, as fired in the last {MAX_RUNS_FOR_RULE_COUNTS} runs here"),
         false,
     );
     page::draw(canvas, inner.inner(Margin::new(1, 0)));

@@ -30,7 +30,7 @@ impl Subscription {
     }
 
     /// Subscribes to every update except the mere progress of live runs, which wakes the owner less often.
-    pub fn to_outcomes(paths: &Paths) -> Result<Self> {
+    pub fn ignoring_progress(paths: &Paths) -> Result<Self> {
         Ok(Self { watcher: WakeListener::ignoring_progress(paths)?, paths: paths.clone() })
     }
 

@@ -11,7 +11,7 @@ use crate::workspace::merge;
 use crate::workspace::project::Project;
 
 /// Returns the target's run if it has nothing new to apply, and the project lacks some of what it applied before.
-pub fn vanished_run(engine: &Engine, target: &Target) -> Result<Option<Run>> {
+pub fn run_with_vanished_change(engine: &Engine, target: &Target) -> Result<Option<Run>> {
     let target = target.reread(engine)?;
     let task = &target.task;
     let blobs = engine.blobs();

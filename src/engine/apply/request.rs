@@ -47,7 +47,7 @@ pub fn request_apply(
     force: bool,
     selection: ChangeSelection,
 ) -> Result<OperationHandle> {
-    let vanished = if selection.is_whole() { super::reapply::vanished_run(engine, target)? } else { None };
+    let vanished = if selection.is_whole() { super::reapply::run_with_vanished_change(engine, target)? } else { None };
     validate_and_submit(engine, target, &selection.clone(), |target| {
         // The run must not have changed since the project was compared with it.
         let is_reapply = match (&vanished, &target.run) {

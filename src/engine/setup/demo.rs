@@ -96,7 +96,7 @@ impl Demo {
         kill::kill_all(&self.paths)?;
         let engine = Engine::open(self.paths.clone())?;
         let all_finished = |_: &_| Ok(engine.store.unfinished_runs()?.is_empty().then_some(()));
-        engine.wait_on(&Subscription::to_outcomes(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
+        engine.wait_on(&Subscription::ignoring_progress(&self.paths)?, Some(Duration::from_secs(10)), all_finished)?;
         scheduler::shut_down(&self.paths)?;
         for run in LiveDirectory::all(&self.paths) {
             // Taking the lock waits for the runner to exit.

@@ -11,7 +11,7 @@ use crate::domain::task::TaskSpec;
 use crate::error::Result;
 
 /// How many of a project's latest runs are examined when rules are counted.
-pub const RULE_COUNT_RUNS: u32 = 500;
+pub const MAX_RUNS_FOR_RULE_COUNTS: u32 = 500;
 
 /// A finished run that matches a search, with the facts about its task that a list shows.
 #[derive(Debug, Clone)]
@@ -25,6 +25,9 @@ pub struct HistoryEntry {
 impl Store {
     /// Returns the latest `limit` finished runs that contain each of `words`: in the task's id, project, role, agent or
     /// goal, in the outcome, or in a command or a changed path. The case of ASCII letters is ignored.
+    ///
+    /// The state of the change is searched too, and a branched change is found as `applied`. The column `contract`
+    /// holds the `TaskSpec`, and `proposed` holds the run's change.
     pub fn history(&self, words: &[&str], limit: usize) -> Result<Vec<HistoryEntry>> {
         let has_word = |parameter: usize| {
             format!(
@@ -66,7 +69,9 @@ impl Store {
                    WHERE run IN (SELECT runs.key FROM runs JOIN tasks ON tasks.key = task WHERE project = ? ORDER BY runs.key DESC LIMIT ?)
                    AND kind IN ('command', 'file', 'connection') GROUP BY rule";
         Ok(self
-            .rows(sql, params![project.to_string_lossy(), RULE_COUNT_RUNS], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .rows(sql, params![project.to_string_lossy(), MAX_RUNS_FOR_RULE_COUNTS], |row| {
+                Ok((row.get(0)?, row.get(1)?))
+            })?
             .into_iter()
             .collect())
     }

@@ -65,12 +65,12 @@ pub fn pass_on_result(store: &Store, key: TaskKey, state: TaskState) -> Result<(
     // A reviewer that was cancelled in the queue has no run.
     let run = store.runs(key)?.pop().unwrap_or_default();
     let approves = state == TaskState::Done;
-    let words = match run.report() {
+    let comment = match run.report() {
         Some(report) => report.reason.clone().or_else(|| report.summary.clone()),
         None if approves => None,
         None => Some(run.reason().map_or_else(|| format!("it is {state}"), String::from)),
     };
-    let review = ReviewResult { approves: Some(approves), comment: words, ..pending.clone() };
+    let review = ReviewResult { approves: Some(approves), comment, ..pending.clone() };
     runs::update(store, reviewed, |run| run.record_review(review.clone()))?;
     evidence::record(store, reviewed, Event::Review { review })
 }
@@ -96,7 +96,8 @@ fn reviewer_task(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         reviewers: Vec::new(),
         ..task.spec.clone()
     };
-    let passed = task.scheduling.sandbox_variables.iter().filter(|name| role.env.contains(name)).cloned().collect();
+    let sandbox_variables =
+        task.scheduling.sandbox_variables.iter().filter(|name| role.env.contains(name)).cloned().collect();
     let scheduling = SchedulingInfo {
         role: role.name.clone(),
         claims: Vec::new(),
@@ -104,7 +105,7 @@ fn reviewer_task(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         is_open: false,
         after: vec![task.key],
         reviews: Some(run.key),
-        sandbox_variables: passed,
+        sandbox_variables,
         ..task.scheduling.clone()
     };
     let mut submitter = task.submitter.clone();

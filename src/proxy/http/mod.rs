@@ -181,7 +181,7 @@ fn host_and_port<B>(request: &Request<B>) -> &str {
     authority.rsplit_once('@').map_or(authority, |(_credentials, rest)| rest)
 }
 
-/// Turns a request to this proxy into the request for the server, or for `upstream` if the host uses a proxy too.
+/// Turns a request to this proxy into the request for the server, or for `upstream` if the user has a proxy of their own.
 fn rewrite_request<B>(mut request: Request<B>, upstream: Option<&UpstreamProxy>) -> hyper::http::Result<Request<B>> {
     let host = host_and_port(&request).to_owned();
     let mut target = request.uri().path().to_owned();
