@@ -95,14 +95,14 @@ impl Emulator {
         self.with_panic_recovery(|this| this.term.resize(this.size));
     }
 
-    /// Returns the screen, scrolled back by `scroll` lines, with the lines that contain `search`.
+    /// Returns the screen, scrolled back by `scroll` lines, and the positions of the lines that contain `search`.
     pub fn frame(&self, scroll: usize, search: &str) -> ScreenFrame {
         let frame = frame::capture(&self.term, scroll, search, self.filter.keyboard_flags());
         ScreenFrame { lines_scrolled_off: frame.lines_scrolled_off + self.dropped_lines, ..frame }
     }
 
     /// Runs `work`, and resets the emulator if that panics. Output is untrusted, and a bug that it triggers must lose
-    /// only the screen's contents, not the run.
+    /// only the screen's contents, not the run. Afterwards, it trims the scrollback.
     fn with_panic_recovery(&mut self, work: impl FnOnce(&mut Self)) {
         if catch_unwind(AssertUnwindSafe(|| work(self))).is_err() {
             *self = Self::new(self.size);

@@ -117,8 +117,8 @@ impl ChangeState {
         }
     }
 
-    /// Puts the change in review, and keeps any hold that it has.
-    pub(super) fn put_in_review(&mut self, is_verified: bool) {
+    /// Makes the change verified, or else a candidate. Any hold that it has is kept.
+    pub(super) fn set_verified(&mut self, is_verified: bool) {
         let hold = self.hold().cloned();
         *self = if is_verified { Self::Verified { hold } } else { Self::Candidate { hold } };
     }
@@ -257,7 +257,7 @@ impl Run {
     /// Puts a change back in review after its write has been rolled back.
     pub fn roll_back_write(&mut self) {
         if matches!(self.change.state, ChangeState::Writing { .. }) {
-            self.change.state.put_in_review(self.verdict() == Some(Verdict::Verified));
+            self.change.state.set_verified(self.verdict() == Some(Verdict::Verified));
         }
     }
 

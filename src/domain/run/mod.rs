@@ -81,9 +81,11 @@ pub struct StartingPoint {
     pub built_on: Vec<String>,
     /// The [`Change::digest`](super::change::Change::digest) of the change that the run took over from an earlier run
     /// of its task. It shows whether the run has left that change as it was.
-    pub began_with: Option<Digest>,
+    #[serde(rename = "began_with")]
+    pub carried_change_digest: Option<Digest>,
     /// The blob that holds that same change.
-    pub carried: Option<Digest>,
+    #[serde(rename = "carried")]
+    pub carried_change_blob: Option<Digest>,
     /// The moment from which times in the terminal recording are counted.
     pub recorded_from: Option<Timestamp>,
 }
@@ -153,15 +155,16 @@ impl Run {
     /// Records a verdict, which replaces any earlier one. An undecided change that passes becomes verified.
     pub fn record_verdict(&mut self, judgement: Judgement, inspection: Inspection) {
         if judgement == Judgement::Verified && self.has_undecided_change() {
-            self.change.state.put_in_review(true);
+            self.change.state.set_verified(true);
         }
         self.outcome.judge(judgement, inspection);
     }
 
-    /// Records the user's approval as the verdict, or their `objection` as a rejection.
-    pub fn record_sign_off(&mut self, objection: Option<String>) {
+    /// Records the user's answer for a round of a long task that needs their approval. An approval verifies the round,
+    /// and an `objection` rejects it.
+    pub fn record_round_approval(&mut self, objection: Option<String>) {
         let mut inspection = self.inspection().clone();
-        self.change.state.put_in_review(objection.is_none());
+        self.change.state.set_verified(objection.is_none());
         let judgement = match objection {
             Some(reason) => {
                 inspection.objections.push(reason.clone());
@@ -177,10 +180,10 @@ impl Run {
         self.outcome.invalidate(why_unchecked);
         self.change.size = size;
         self.change.flags = flags;
-        self.change.state.put_in_review(false);
+        self.change.state.set_verified(false);
     }
 
-    /// Ends the runner's current job. An operation that is still pending is refused, since no runner is left to do it.
+    /// Moves the run to the finished phase. An operation that is still pending is refused, since no runner is left to do it.
     pub fn finish(&mut self, now: Timestamp) {
         self.refuse_operation(RUN_ENDED_FIRST.into(), now);
         self.lifecycle.finish(now);
@@ -190,7 +193,7 @@ impl Run {
     pub fn prune(&mut self) {
         self.is_pruned = true;
         self.observed.conversation = None;
-        self.start.carried = None;
+        self.start.carried_change_blob = None;
         self.change.steps.clear();
     }
 }

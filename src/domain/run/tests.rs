@@ -235,13 +235,13 @@ fn an_edit_makes_a_verified_change_unchecked_and_remembers_the_first_verdict() {
 }
 
 #[test]
-fn a_sign_off_verifies_or_rejects() {
+fn a_round_approval_verifies_or_rejects() {
     let mut run = judged(Verdict::Unchecked, true);
-    run.record_sign_off(None);
+    run.record_round_approval(None);
     assert_eq!((run.verdict(), run.stage()), (Some(Verdict::Verified), Some(Stage::Verified)));
 
     let mut run = judged(Verdict::Unchecked, true);
-    run.record_sign_off(Some("too few features".into()));
+    run.record_round_approval(Some("too few features".into()));
     assert_eq!((run.verdict(), run.stage()), (Some(Verdict::Rejected), Some(Stage::Candidate)));
     assert_eq!(run.objections(), ["too few features"]);
 }

@@ -25,7 +25,7 @@ pub fn load(blobs: &BlobStore, digest: Digest) -> Result<Change> {
 
 /// Returns the change that the run took over from an earlier run.
 pub fn carried(blobs: &BlobStore, run: &Run) -> Result<Change> {
-    match run.start.carried {
+    match run.start.carried_change_blob {
         Some(digest) => load(blobs, digest),
         None => Ok(Change::default()),
     }

@@ -79,7 +79,7 @@ pub fn statuses(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Res
 
 /// Records the user's answer to a round's gate. No check can verify a new feature list, or a feature without a check,
 /// so the user's approval counts as the verdict and makes the round a checkpoint.
-pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
+pub fn record_approval(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let objection = (!answer.approved).then(|| answer.explanation());
     let (verdict, stage) =
         if answer.approved { (Verdict::Verified, Stage::Verified) } else { (Verdict::Rejected, Stage::Candidate) };
@@ -89,7 +89,7 @@ pub fn sign_off(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
         if let Some(round) = &mut run.round {
             round.awaits_approval = false;
         }
-        run.record_sign_off(objection);
+        run.record_round_approval(objection);
     })?;
     automatic::start_due_applies(store, &store.task(run.task)?)
 }

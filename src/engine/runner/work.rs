@@ -86,9 +86,9 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let carried = briefing.change.as_ref().map(|change| changes::save(&job.blobs, change)).transpose()?;
     job.record_progress([], |run| {
         run.start.recorded_from = recorded_from;
-        run.start.carried = carried;
+        run.start.carried_change_blob = carried;
         run.start.source = Some(base.source_digest());
-        run.start.began_with = briefing.change.as_ref().map(|change| change.digest());
+        run.start.carried_change_digest = briefing.change.as_ref().map(|change| change.digest());
     })?;
 
     let env = session.env().clone();

@@ -28,7 +28,7 @@ impl RunBlob {
     pub(super) fn all_of(run: &Run) -> Vec<Self> {
         let mut blobs: Vec<Self> = run.steps().iter().copied().map(Self::Change).collect();
         blobs.extend(run.branches().iter().map(|branch| Self::Change(branch.change)));
-        if let Some(carried) = run.start.carried {
+        if let Some(carried) = run.start.carried_change_blob {
             blobs.push(Self::Change(carried));
         }
         if let Some(conversation) = run.observed.conversation {

@@ -97,7 +97,12 @@ fn reach_verdict(job: &Job) -> Result<()> {
 
     let run = job.run()?;
     if !job.task.spec.open {
-        objections.extend(verdict::contradiction(&run, &change, run.start.began_with, job.task.role.may_write()));
+        objections.extend(verdict::contradiction(
+            &run,
+            &change,
+            run.start.carried_change_digest,
+            job.task.role.may_write(),
+        ));
     }
     objections.extend(flaws(job, &run, run.unstorable(), &change));
     let mut inspection = Inspection { objections, findings };

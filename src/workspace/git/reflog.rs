@@ -5,8 +5,8 @@ use std::collections::{HashMap, HashSet};
 use crate::domain::text;
 
 /// Returns the messages of the commits in `log`, which is the text of `.git/logs/HEAD`, oldest first. The reflog has
-/// only their subjects, so the last message is completed from `last`, which is the text of `COMMIT_EDITMSG`.
-pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
+/// only their subjects, so the last message is completed from the text of the file `COMMIT_EDITMSG`.
+pub fn commit_messages(log: &str, commit_editmsg: &str) -> Vec<String> {
     let mut messages = Vec::new();
     for (action, subject) in log.lines().filter_map(|line| line.split_once('\t')?.1.split_once(": ")).take(10_000) {
         if action == "commit (amend)" {
@@ -17,7 +17,8 @@ pub fn commit_messages(log: &str, last: &str) -> Vec<String> {
         }
     }
     // git ignores comments, and everything after the scissors line.
-    let lines = last.lines().take_while(|line| !line.contains("- >8 -")).filter(|line| !line.starts_with('#'));
+    let lines =
+        commit_editmsg.lines().take_while(|line| !line.contains("- >8 -")).filter(|line| !line.starts_with('#'));
     let whole = lines.collect::<Vec<_>>().join("\n");
     if let Some(message) = messages.last_mut().filter(|subject| whole.lines().next() == Some(subject)) {
         *message = text::shorten(whole.trim(), 16_000);

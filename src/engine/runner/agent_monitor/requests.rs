@@ -134,10 +134,11 @@ impl AgentMonitor<'_> {
         for denial in run.observed.denials.iter().filter(is_unseen).take(10) {
             remarks.push(format!("You may not have seen this: denied {}", text::shorten(&denial.to_string(), 600)));
         }
-        if let Some(why) = verdict::contradiction(&run, &change, run.start.began_with, task.role.may_write()) {
+        if let Some(why) = verdict::contradiction(&run, &change, run.start.carried_change_digest, task.role.may_write())
+        {
             remarks.push(format!("The run would be rejected, since {why}."));
         }
-        if run.start.began_with.is_some() {
+        if run.start.carried_change_digest.is_some() {
             let conflicted = carry::files_with_markers(&change, &self.job.blobs);
             if !conflicted.is_empty() {
                 let files = text::short_list(&conflicted);
