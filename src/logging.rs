@@ -54,7 +54,7 @@ pub fn check_requested_level() -> Result<()> {
     }
 }
 
-/// Has a panic written to the log. A background process has no terminal on which it could be seen.
+/// Installs a hook that writes panics to the log. A background process has no terminal on which one could be seen.
 pub fn log_panics() {
     std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
 }

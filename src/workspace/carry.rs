@@ -73,7 +73,7 @@ pub fn files_with_markers<'a>(change: &'a Change, blobs: &BlobStore) -> Vec<&'a 
 }
 
 /// Returns whether a file of the base that `change` does not delete is in the way of `path`, either as one of its
-/// parents or inside a directory at `path`.
+/// parents or inside a directory at `path`. A deletion counts only if the base still has the version that was deleted.
 fn is_blocked(base: &Base, change: &Change, path: &RelPath) -> bool {
     let files = &base.manifest.files;
     let above = path.directories().filter_map(|directory| files.get_key_value(&directory));

@@ -13,7 +13,7 @@ pub fn claims(context: &CommandContext, json: bool) -> Result<()> {
         return output::json(&claims);
     }
     if claims.is_empty() {
-        output::notice("Nothing is claimed, since nothing runs.");
+        output::notice("No run holds a claim.");
         return Ok(());
     }
     let rows = claims.into_iter().map(|claim| {

@@ -20,7 +20,8 @@ pub enum ConsoleMode {
     #[default]
     Browsing,
     /// The keys go to a run's terminal. This lasts until Ctrl-], even if the run ends, so that typed text can never
-    /// answer a gate. Until the awaited run is live, the run's key is the default one, which matches no run.
+    /// answer a gate. Opening an agent enters this mode before its run exists. Until that run is live, this holds
+    /// `RunKey::default()`, which matches no run.
     Typing(RunKey),
     Confirm(Box<ConfirmDialog>),
     Prompt(Box<PromptDialog>),

@@ -38,8 +38,8 @@ pub fn unresolved_action<'a>(task: &Task, runs: &'a [Run]) -> Option<&'a ActionR
     runs.iter().flat_map(|run| &run.actions).find(|action| is_unresolved(task, action))
 }
 
-/// Returns whether the user must resolve the action. A required action without `confirm` counts as delivered only once
-/// the user says that it happened.
+/// Returns whether the user must resolve the action. An action that exits 0 and has no `confirm` command stays
+/// `Applied`. If the task requires it, it counts as delivered only once the user says that it happened.
 fn is_unresolved(task: &Task, action: &ActionRequest) -> bool {
     action.stage == Stage::Unknown || (action.stage == Stage::Applied && task.spec.actions.contains(&action.name))
 }
@@ -91,7 +91,7 @@ fn find(store: &Store, name: &str) -> Result<(Vec<Task>, RunKey, ActionRequest)>
     };
     if matching.iter().any(|entry| entry.action.id != id) {
         return Err(list_choices(Error::usage(format!(
-            "\"{name}\" has several unknown actions: give the number of one"
+            "\"{name}\" has several unresolved actions: give the number of one"
         ))));
     }
     let entries: Vec<_> = unresolved.into_iter().filter(|entry| entry.action.id == id).collect();

@@ -12,7 +12,7 @@ use crate::sandbox::limits::{MeterReading, ResourceMeter};
 const BUSY_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_INTERVAL: Duration = Duration::from_secs(2);
 
-/// The watchdog sleeps at least this many times as long as a reading took.
+/// The watchdog sleeps at least this many times as long as a reading took, or one second if that is less.
 const SLEEP_FACTOR: u32 = 10;
 
 /// A handle on the watchdog's thread. Dropping it stops the thread.
@@ -23,7 +23,7 @@ pub struct Watchdog {
 
 struct WatchdogState {
     meter: Arc<Mutex<ResourceMeter>>,
-    /// The first limit that was exceeded since the session last asked.
+    /// The first limit that was exceeded since the last call to [`Watchdog::take_breach`].
     breach: Mutex<Option<String>>,
 }
 

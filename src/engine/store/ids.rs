@@ -1,4 +1,4 @@
-//! Lets SQLite read and write the id types as plain integers.
+//! Lets SQLite read and write the numeric key and id types as plain integers.
 
 use rusqlite::ToSql;
 use rusqlite::types::{Assign, FromSql, FromSqlResult, ValueRef};

@@ -1,7 +1,8 @@
 //! Masks secrets in records on their way into the store.
 //!
-//! Masking is for evidence only. A field that checkrein goes on to act on, such as a branch's name, a message, a path
-//! or an answer, is called *data* here and is stored as it was given.
+//! Evidence is masked in full. A field that checkrein goes on to act on, such as a branch's name, a message, a path
+//! or an answer, is called *data* here. It is stored as it was given, except in a gate's request, where the values
+//! that are known to be secrets are still masked.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
