@@ -102,7 +102,8 @@ fn append(path: &Path, line: &str) -> io::Result<()> {
     let mut file = File::options().append(true).create(true).open(path)?;
     file.write_all(line.as_bytes())?;
     let written = file.metadata()?;
-    // If several processes fill the file at once, only the one that gets the lock and still finds it in place rotates it.
+    // If several processes fill the file at once, only the one that gets the lock and still finds it in place rotates
+    // it.
     if written.len() >= MAX_FILE_BYTES && file.try_lock().is_ok() && fs::metadata(path)?.ino() == written.ino() {
         fs::rename(path, path.with_added_extension("1"))?;
     }

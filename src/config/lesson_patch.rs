@@ -49,7 +49,8 @@ pub fn apply(paths: &Paths, project: &Path, patch: &LessonPatch) -> Result<()> {
     write(&file.to_string())?;
     let trusted = validate_and_trust(paths, project, patch);
     if trusted.is_err() {
-        // Restoring the file may fail too. The file then differs from the trusted version, and the next command says so.
+        // Restoring the file may fail too. The file then differs from the trusted version, and the next command says
+        // so.
         let _ = match &original {
             Some(text) => source::write_atomically(&path, text),
             None => fs::remove_file(&path),

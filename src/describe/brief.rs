@@ -56,8 +56,8 @@ impl Brief {
         }
         let mut history = history_paragraphs(task, context);
         let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
-        // Any prompt makes an agent start working. An interactive agent with no goal or message should wait for the user,
-        // so its history goes into the rules instead.
+        // Any prompt makes an agent start working. An interactive agent with no goal or message should wait for the
+        // user, so its history goes into the rules instead.
         if spec.goal.is_some() || message.is_some() || !spec.interactive {
             prompt.append(&mut history);
         }

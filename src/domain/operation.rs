@@ -1,4 +1,5 @@
-//! An operation is one request to do something with a run's change: apply it, undo it, commit it to a branch, or check it again.
+//! An operation is one request to do something with a run's change: apply it, undo it, commit it to a branch, or check
+//! it again.
 //!
 //! A command stores the operation, and a runner carries it out. A run has at most one pending operation.
 

@@ -1,8 +1,8 @@
 //! Tells whether the threads that do a process's work are making progress. The lease is renewed only while they are.
 //!
 //! A watched thread makes progress while it runs, waits for the disk, wakes up now and then, or is inside
-//! [`while_waiting`]. One that sleeps anywhere else, as it does in a deadlock, is stalled. The kernel's own counters are
-//! used, so that long work such as storing a large change need not report progress. An endless busy loop is not
+//! [`while_waiting`]. One that sleeps anywhere else, as it does in a deadlock, is stalled. The kernel's own counters
+//! are used, so that long work such as storing a large change need not report progress. An endless busy loop is not
 //! detected.
 
 use std::cell::OnceCell;

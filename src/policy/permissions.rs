@@ -80,7 +80,8 @@ impl Permissions {
             if !invocation.forms().iter().any(|form| rule.matches(form, OnAmbiguity::NoMatch)) {
                 return false;
             }
-            // A grant must be as specific as the rule that asks. A grant of `git` does not override a rule on `git push`.
+            // A grant must be as specific as the rule that asks. A grant of `git` does not override a rule on `git
+            // push`.
             match CommandRule::parse(&ruling.covers) {
                 Ok(asking_rule) if !ruling.by_default => rule.specificity() >= asking_rule.specificity(),
                 _ => true,

@@ -122,7 +122,8 @@ fn exec_command(
     // it too. So init's descriptors are closed first.
     let kept = error_writer.as_raw_fd();
     for (first, last) in [(3, kept - 1), (kept + 1, i32::MAX)] {
-        // SAFETY: the values that own these descriptors are never used or dropped again: this process execs or `_exit`s.
+        // SAFETY: the values that own these descriptors are never used or dropped again: this process execs or
+        // `_exit`s.
         unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) };
     }
     process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;

@@ -1,7 +1,7 @@
 //! The wrapper through which git runs the user's clean and smudge filters inside a sandbox.
 //!
-//! It runs the real filter. If that fails, for example because it needs a key that only the host has, the content passes
-//! through unchanged, so that git can finish what it is doing. Either way the file is recorded in a log (see
+//! It runs the real filter. If that fails, for example because it needs a key that only the host has, the content
+//! passes through unchanged, so that git can finish what it is doing. Either way the file is recorded in a log (see
 //! [`filter_log`]), from which the runner later tells a wrong checkout from an edit.
 
 mod packets;

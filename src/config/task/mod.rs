@@ -210,8 +210,8 @@ impl TaskLayers {
         }
     }
 
-    /// Returns a list of tables, such as `[[check]]`, with the file that it is in. The project's list is used only if the
-    /// task gives no list of its own, either in its file or through `flags`.
+    /// Returns a list of tables, such as `[[check]]`, with the file that it is in. The project's list is used only if
+    /// the task gives no list of its own, either in its file or through `flags`.
     fn tables<T>(&self, flags: &[String], key: fn(&TaskFile) -> &Option<Vec<T>>) -> (&TomlSource, &[T]) {
         let has_own_list = !flags.is_empty() || key(&self.task.file).is_some();
         let layer = if has_own_list { &self.task } else { &self.defaults };
@@ -231,8 +231,8 @@ impl TaskLayers {
         Ok(list)
     }
 
-    /// Returns the task's command or its agent's name, never both. The flags are tried first, then the task's file, then
-    /// the defaults. The first of them that names either one decides.
+    /// Returns the task's command or its agent's name, never both. The flags are tried first, then the task's file,
+    /// then the defaults. The first of them that names either one decides.
     fn command_or_agent(
         &self,
         flags: &TaskFlags,

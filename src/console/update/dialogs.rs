@@ -1,4 +1,4 @@
-//! Handles the keys while a dialog, a picker, the filter or the help is open.
+//! Handles the keys while a dialog, a picker, the search field or the help is open.
 
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
@@ -53,7 +53,8 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             }
             return send_command(dialog.command);
         }
-        // These keys are capitals, so that text typed ahead for an agent is unlikely to answer.
+        // These keys are capitals, so that text typed ahead for an agent is unlikely to answer. T trusts the edits,
+        // and L uses the files as they were last trusted.
         ConsoleMode::Trust(dialog) if matches!(key.code, KeyCode::Char('T' | 'L')) => {
             state.mode = dialog.came_from;
             return send_command(EngineCommand::AddAfterTrustDialog {
@@ -69,6 +70,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             };
             ConsoleMode::Trust(dialog)
         }
+        // H says that the action happened, and D that it did not.
         ConsoleMode::Resolve(request) if matches!(key.code, KeyCode::Char('H' | 'D')) => {
             return send_command(EngineCommand::Resolve(request.id, key.code == KeyCode::Char('H')));
         }

@@ -63,8 +63,8 @@ pub struct RouteSetting {
     pub provider: Option<String>,
     /// The environment variables to look at, in the shell that adds the task.
     pub variables: Vec<String>,
-    /// JSON, TOML, YAML or `.env` files. A relative path is looked for in the project and above it, and a path may start
-    /// with a variable such as `$XDG_CONFIG_HOME`.
+    /// JSON, TOML, YAML or `.env` files. A relative path is looked for in the project and above it, and a path may
+    /// start with a variable such as `$XDG_CONFIG_HOME`.
     pub files: Vec<String>,
     /// Dotted keys in those files. `*` stands for any name, and `$name` for the value of the top-level key `name`.
     pub keys: Vec<String>,

@@ -43,7 +43,8 @@ pub enum Phase {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct RunnerStatus {
-    /// How many runners have been started for the current job. The scheduler gives up on a job whose runners keep dying.
+    /// How many runners have been started for the current job. The scheduler gives up on a job whose runners keep
+    /// dying.
     starts: u32,
     pid: Option<u32>,
     /// What checkrein itself is doing for the run, such as "merging".

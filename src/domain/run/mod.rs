@@ -183,7 +183,8 @@ impl Run {
         self.change.state.set_verified(false);
     }
 
-    /// Moves the run to the finished phase. An operation that is still pending is refused, since no runner is left to do it.
+    /// Moves the run to the finished phase. An operation that is still pending is refused, since no runner is left to
+    /// do it.
     pub fn finish(&mut self, now: Timestamp) {
         self.refuse_operation(RUN_ENDED_FIRST.into(), now);
         self.lifecycle.finish(now);

@@ -209,8 +209,8 @@ pub fn discard_deferred(job: &Job, reason: &str) -> Result<()> {
     Ok(())
 }
 
-/// Stores the request as it is now, and records that as an event of `run`. `is_repeat` means that the action had already
-/// taken effect and was not run again.
+/// Stores the request as it is now, and records that as an event of `run`. `is_repeat` means that the action had
+/// already taken effect and was not run again.
 fn save(store: &Store, run: RunKey, project: &Path, action: &mut ActionRequest, is_repeat: bool) -> Result<()> {
     store.transaction(|| {
         store.save_action(project, action)?;

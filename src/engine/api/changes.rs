@@ -95,7 +95,8 @@ impl Engine {
         operation.wait(self, on_progress)
     }
 
-    /// Pushes the run's branch and opens its pull request. With `may_prompt`, git may ask for a password on the terminal.
+    /// Pushes the run's branch and opens its pull request. With `may_prompt`, git may ask for a password on the
+    /// terminal.
     pub fn push(&self, task: &Task, run: &Run, may_prompt: bool) -> Result<Branch> {
         BranchPusher { engine: self, task, may_prompt }.push(run)
     }

@@ -6,7 +6,8 @@ use crate::engine::ipc::switches::Switches;
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 
-/// The kill switch and the other global switches. They never open the store, so they work while it is locked or damaged.
+/// The kill switch and the other global switches. They never open the store, so they work while it is locked or
+/// damaged.
 pub struct Controls {
     paths: Paths,
 }

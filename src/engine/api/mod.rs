@@ -1,4 +1,5 @@
-//! The methods and handles of the engine's API. They hold no logic of their own: each calls the feature that it belongs to.
+//! The methods and handles of the engine's API. They hold no logic of their own: each calls the feature that it belongs
+//! to.
 
 pub mod background;
 pub mod changes;

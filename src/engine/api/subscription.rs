@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::os::{message, socket, thread};
 use crate::terminal::screen::ToViewer;
 
-/// Wakes its owner whenever the engine's state may have changed. Subscribe before the first query, and no change is missed.
+/// Wakes its owner whenever the engine's state may have changed. Subscribe before the first query, and no change is
+/// missed.
 pub struct Subscription {
     watcher: WakeListener,
     paths: Paths,

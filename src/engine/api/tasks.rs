@@ -206,7 +206,8 @@ impl Engine {
         answer::answer(self, id, answer)
     }
 
-    /// Records whether an action with an unknown result happened. `name` is its number or request id, or its task or run.
+    /// Records whether an action with an unknown result happened. `name` is its number or request id, or its task or
+    /// run.
     pub fn resolve_action(&self, name: &str, has_happened: bool) -> Result<ActionRequest> {
         resolve::resolve(self, name, has_happened)
     }

@@ -1,7 +1,7 @@
 //! The different views of a run's change.
 //!
-//! A live run can be applied several times. Each such *step* is a change of its own, stored in a blob, that starts where
-//! the step before it ended. The run's stored change is what the agent did after the last step.
+//! A live run can be applied several times. Each such *step* is a change of its own, stored in a blob, that starts
+//! where the step before it ended. The run's stored change is what the agent did after the last step.
 
 use crate::domain::change::{Change, Digest};
 use crate::domain::run::Run;
@@ -50,8 +50,8 @@ pub fn for_display(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change
     if run.is_all_in_working_tree() { including_applied_steps(store, run, blobs) } else { store.change(run.key) }
 }
 
-/// Returns the earlier runs that `run` continues, each with the work that `run` did not take over because it had already
-/// been applied. The oldest comes first.
+/// Returns the earlier runs that `run` continues, each with the work that `run` did not take over because it had
+/// already been applied. The oldest comes first.
 pub fn applied_before(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Vec<(Run, Change)>> {
     let runs = store.runs(run.task)?;
     let mut applied = Vec::new();

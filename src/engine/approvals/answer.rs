@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 pub fn answer(engine: &Engine, id: GateId, answer: GateAnswer) -> Result<Gate> {
     let Engine { paths, store } = engine;
     let gate = require_open(store, id)?;
+    // An approval cannot carry a text. Such an answer goes on to `check_answer_fits`, which refuses it.
     if gate.request.kind == GateKind::Proposal && !(answer.approved && answer.reason.is_some()) {
         answer_proposal(engine, &gate, &answer)?;
         return Ok(gate);

@@ -24,7 +24,7 @@ const RECENT_RUN_COUNT: u32 = 50;
 pub fn read(
     engine: &Engine,
     settings: &Settings,
-    keyless: Vec<(TaskKey, String)>,
+    missing_keys: Vec<(TaskKey, String)>,
     scheduler_error: Option<String>,
 ) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let Engine { paths, store } = engine;
@@ -38,7 +38,7 @@ pub fn read(
         Result::Ok(tasks)
     };
     let inputs = store.read_transaction(|| {
-        let queue = snapshot::read(engine, settings, keyless)?;
+        let queue = snapshot::read(engine, settings, missing_keys)?;
         let mut working = store.unfinished_runs()?;
         let has_work = !queue.queued.is_empty() || !working.is_empty();
         let shutdown_problem = (switches.shut_down.is_raised() && has_work)
@@ -62,10 +62,11 @@ pub fn read(
     Ok(settings.guards.alarms(&inputs))
 }
 
-/// Returns the alarms for a command or a console, after restarting the scheduler and resending its keys if possible.
+/// Returns the alarms for a command or a console, after restarting the scheduler and resending its API keys if
+/// possible.
 pub fn revive_and_read(engine: &Engine) -> Result<(Vec<Alarm>, Option<Timestamp>)> {
     let failure = super::scheduler::revive(engine).err().map(|error| error.one_line());
     let settings = Settings::load_or_stop_admission(&engine.paths);
-    let keyless = keys::offer_missing(engine);
-    read(engine, &settings, keyless, failure)
+    let missing_keys = keys::offer_missing(engine);
+    read(engine, &settings, missing_keys, failure)
 }

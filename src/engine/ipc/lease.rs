@@ -1,5 +1,5 @@
-//! A lease shows that a process is not hung. The process renews it only while its work makes progress, and another process
-//! kills it once the lease has expired. A process that has died is recognised by its free lock instead.
+//! A lease shows that a process is not hung. The process renews it only while its work makes progress, and another
+//! process kills it once the lease has expired. A process that has died is recognised by its free lock instead.
 //!
 //! A lease is a file and not a row, because a stopped process may hold the store's lock. It uses the monotonic clock,
 //! which does not advance while the machine sleeps.

@@ -1,4 +1,4 @@
-//! Wake-ups: empty datagrams that say "look at the store again", so that nothing has to poll.
+//! Wake-ups: one-byte datagrams that say "look at the store again", so that nothing has to poll.
 
 use std::ffi::OsStr;
 use std::os::unix::net::UnixDatagram;

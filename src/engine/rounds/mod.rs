@@ -82,7 +82,8 @@ pub fn checks(job: &Job, run: &Run) -> Result<Vec<Check>> {
         .collect())
 }
 
-/// Returns whether the task's verdict may run checks. A long task gets checks from its features, even if it has none itself.
+/// Returns whether the task's verdict may run checks. A long task gets checks from its features, even if it has none
+/// itself.
 pub fn may_run_checks(task: &Task) -> bool {
     !task.spec.checks.is_empty() || task.spec.is_long()
 }

@@ -30,13 +30,11 @@ pub enum SandboxPurpose<'a> {
     Agent {
         terminal: &'a LiveTerminal,
         socket: &'a Path,
+        /// The change that this run inherits from an earlier run, if any.
         carried: Option<&'a Change>,
     },
     /// `omitted` lists the shared paths whose contents the checks do not get.
-    Checks {
-        change: &'a Change,
-        omitted: &'a [RelPath],
-    },
+    Checks { change: &'a Change, omitted: &'a [RelPath] },
 }
 
 impl SandboxSpec<'_> {
@@ -92,15 +90,16 @@ impl SandboxSpec<'_> {
             }
             SandboxPurpose::Checks { change, omitted } => (None, None, Some(change), omitted),
         };
-        // A file system that cannot hold an overlay layer already fails here, when whiteouts are written.
-        let as_layer_fault = |error: Error| SandboxStartError {
+        // A file system that cannot hold an overlay layer already fails here, when whiteouts are written. That is
+        // reported as a failure to mount the project, so that the caller tries a copy.
+        let to_start_error = |error: Error| SandboxStartError {
             stage: (!overlay::can_hold_layers(&job.paths.state)).then_some(SetupStage::Project),
             ..error.into()
         };
         let overlay =
-            Overlay::create(self.directory, &job.project, self.base, omitted, strategy).map_err(as_layer_fault)?;
+            Overlay::create(self.directory, &job.project, self.base, omitted, strategy).map_err(to_start_error)?;
         if let Some(change) = change {
-            overlay.write_change(self.base, change, &job.blobs, &job.project.cancel).map_err(as_layer_fault)?;
+            overlay.write_change(self.base, change, &job.blobs, &job.project.cancel).map_err(to_start_error)?;
         }
         let (sandbox, access) = Sandbox::start(&SandboxView {
             paths: &job.paths,

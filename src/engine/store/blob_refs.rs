@@ -105,8 +105,8 @@ impl Store {
         for key in self.rows("SELECT key FROM runs", [], |row| row.get(0))? {
             match self.rebuild_blob_refs_of(key) {
                 Err(error) if error.is_disk_full => return Err(error),
-                // One damaged run must not lock the user out of the rest. `blobs_of` finds the references that it lacks,
-                // and retention then removes nothing.
+                // One damaged run must not lock the user out of the rest. `blobs_of` finds the references that it
+                // lacks, and retention then removes nothing.
                 Err(error) => {
                     tracing::info!(run = %key, error = %error.chain(), "the run's blobs cannot all be listed")
                 }

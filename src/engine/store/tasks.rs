@@ -105,8 +105,8 @@ impl Store {
         self.tasks_where("project = ? ORDER BY key", [project.to_string_lossy()])
     }
 
-    /// Returns the earlier paths of the directory that has `project_id` and is now at `project`. Only the 200 newest tasks, and
-    /// those that are queued, in review or in the state `unknown`, are searched.
+    /// Returns the earlier paths of the directory that has `project_id` and is now at `project`. Only the 200 newest
+    /// tasks, and those that are queued, in review or in the state `unknown`, are searched.
     pub fn former_paths(&self, project: &Path, project_id: &str) -> Result<Vec<PathBuf>> {
         let sql = "SELECT DISTINCT project FROM tasks
                    WHERE key IN (SELECT key FROM tasks WHERE state IN ('queued', 'review', 'unknown')

@@ -86,7 +86,8 @@ fn looks_like_its_project(engine: &Engine, task: &Task, project: &Path) -> Resul
 
 /// Moves the tasks and the settings of the project with `id` from the path `from` to `to`.
 fn move_project(engine: &Engine, from: &Path, to: &Path, id: &str) -> Result<()> {
-    // A bind mount shows one directory at two paths, and then nothing has moved. A link that was left behind does not count.
+    // A bind mount shows one directory at two paths, and then nothing has moved. A link that was left behind does not
+    // count.
     if project::id(from).as_deref() == Some(id) && from.canonicalize().is_ok_and(|real| real == from) {
         return Ok(());
     }

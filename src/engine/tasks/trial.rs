@@ -81,8 +81,8 @@ pub fn queue(
     Ok(queued)
 }
 
-/// Adds up the results of `tasks`. A lost run says nothing about the agent, so only the last run of each task counts, and
-/// it counts as a first try.
+/// Adds up the results of `tasks`. A lost run says nothing about the agent, so only the last run of each task counts,
+/// and it counts as a first try.
 pub fn stats(store: &Store, tasks: &[TaskKey]) -> Result<Stats> {
     let mut stats = Stats::default();
     for task in tasks {

@@ -138,8 +138,8 @@ pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Ve
 /// Decides the verdict that follows from `inspection`, and stores both.
 pub fn judge_and_record(job: &Job, inspection: Inspection, denials: &[Denial], change: &Change) -> Result<()> {
     let judgement = verdict::judge(&job.task.spec, &inspection, denials, change);
-    // The verdict is synced with the next write, before anything follows from it. After a power cut before then, the run
-    // is verified again.
+    // The verdict is synced with the next write, before anything follows from it. After a power cut before then, the
+    // run is verified again.
     job.write_without_waking_scheduler(|store| {
         store.transaction_nosync(|| record_verdict(store, job.key, judgement, inspection))
     })

@@ -68,7 +68,8 @@ pub async fn serve(proxy: &Proxy<impl ConnectionAuthorizer>, client: TcpStream) 
         server.write_all(&early_from_client).await?;
         return relay::copy_both_ways(client, server).await;
     }
-    // If hyper failed, it has already answered a malformed request, or one side has gone. Either way only closing is left.
+    // If hyper failed, it has already answered a malformed request, or one side has gone. Either way only closing is
+    // left.
     client.shutdown_write()?;
     tokio::time::timeout(LINGER, tokio::io::copy(&mut client, &mut tokio::io::sink())).await??;
     Ok(())
@@ -120,7 +121,8 @@ impl HttpExchange {
     /// Sends a plain request to `server`, and returns a response that streams the server's body.
     async fn forward(&self, request: Request<Incoming>, server: &SharedSocket) -> io::Result<ProxyResponse> {
         let wants_upgrade = request.headers().contains_key(UPGRADE);
-        // Whether a sloppy response is acceptable is for the client to decide, so the parser is as lenient as it can be.
+        // Whether a sloppy response is acceptable is for the client to decide, so the parser is as lenient as it can
+        // be.
         let (mut sender, connection) = hyper::client::conn::http1::Builder::new()
             .preserve_header_case(true)
             .title_case_headers(true)
@@ -148,8 +150,8 @@ impl HttpExchange {
 
     /// Waits until the client stops sending, and passes that on to the server.
     ///
-    /// A client that has exited looks the same as one that only shut down its sending side and still wants the response.
-    /// The server decides what to do, as it would without a proxy. This future never completes.
+    /// A client that has exited looks the same as one that only shut down its sending side and still wants the
+    /// response. The server decides what to do, as it would without a proxy. This future never completes.
     async fn forward_half_close(&self) -> Infallible {
         loop {
             let peeked = self.client.stream().peek(&mut [0]).await;
@@ -181,7 +183,8 @@ fn host_and_port<B>(request: &Request<B>) -> &str {
     authority.rsplit_once('@').map_or(authority, |(_credentials, rest)| rest)
 }
 
-/// Turns a request to this proxy into the request for the server, or for `upstream` if the user has a proxy of their own.
+/// Turns a request to this proxy into the request for the server, or for `upstream` if the user has a proxy of their
+/// own.
 fn rewrite_request<B>(mut request: Request<B>, upstream: Option<&UpstreamProxy>) -> hyper::http::Result<Request<B>> {
     let host = host_and_port(&request).to_owned();
     let mut target = request.uri().path().to_owned();

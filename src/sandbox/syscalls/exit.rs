@@ -39,7 +39,8 @@ fn status_of_reaped(pidfd: &OwnedFd) -> Option<i32> {
     // The struct starts with a 64-bit mask and ends with the status. Both supported architectures are little-endian.
     let mut info = [0u32; 16];
     info[0] = INFO_EXIT;
-    // SAFETY: the request's number encodes a size of 64 bytes, which is that of `info`. An older kernel only gives an error.
+    // SAFETY: the request's number encodes a size of 64 bytes, which is that of `info`. An older kernel only gives an
+    // error.
     let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), GET_INFO as _, info.as_mut_ptr()) };
     (result == 0 && info[0] & INFO_EXIT != 0).then_some(info[15] as i32)
 }

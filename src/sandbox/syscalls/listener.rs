@@ -39,7 +39,8 @@ impl SeccompListener {
         while poll_fd(&*self.0, PollFlags::IN, None).contains(PollFlags::IN) {
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
-            // SAFETY: the request's number encodes the size of `seccomp_notif`, and `notice` is one, zeroed as required.
+            // SAFETY: the request's number encodes the size of `seccomp_notif`, and `notice` is one, zeroed as
+            // required.
             match Errno::result(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &mut notice) })
             {
                 Ok(_) => {

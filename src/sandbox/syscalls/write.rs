@@ -44,6 +44,9 @@ const CALLS: [(c_long, Option<u32>); 9] = [
     (FCHMODAT2, None),
 ];
 
+/// How many symlinks in a row are followed to find a file that does not exist yet.
+const MAX_DANGLING_LINKS: usize = 8;
+
 /// An open with any of these flags may change a file.
 pub(super) const WRITE_FLAGS: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
@@ -138,7 +141,7 @@ impl WriteCallReader {
     fn locate(&mut self, [dirfd, path]: [u64; 2], follows: bool) -> Option<(PathBuf, Option<EntryKind>)> {
         let path = self.0.read_path(path).ok().filter(|path| path != Path::new("/dev/null"))?;
         let mut path = self.0.absolute(dirfd as i32, &path).ok()?;
-        for _ in 0..8 {
+        for _ in 0..MAX_DANGLING_LINKS {
             let directory = || match self.0.resolve(path.parent()?, true).ok()? {
                 PathLookup::Exists(directory, EntryKind::Directory) => Some(directory),
                 _ => None,

@@ -1,7 +1,7 @@
 //! The record of what git's clean and smudge filters did inside a sandbox.
 //!
-//! The wrapper in `agent::git_filter` appends one line of JSON for each file. The sandbox can forge these lines, so they
-//! are used only to protect a cooperative task from a filter that does not work inside.
+//! The wrapper in `agent::git_filter` appends one line of JSON for each file. The sandbox can forge these lines, so
+//! they are used only to protect a cooperative task from a filter that does not work inside.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;

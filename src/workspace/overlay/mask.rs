@@ -9,7 +9,7 @@ use crate::workspace::base::shared::{SharedKind, SharedPath};
 use crate::workspace::project::Project;
 use crate::workspace::tree::{EntryKind, FileTree};
 
-/// How many entries of each shared directory are searched for hidden files, shallowest first.
+/// How many entries of each shared directory are searched for paths that the role hides, shallowest first.
 const MAX_ENTRIES_SEARCHED: usize = 5000;
 
 /// The parent directories of shared paths, each with the entries that it had when the mask was written. An entry that
@@ -42,7 +42,8 @@ pub fn write(
 }
 
 /// Returns the paths inside `shared` that the role hides. Builds often copy a `.env` into their output.
-/// Dependencies are not searched, since the `.pem` files in them are not the user's secrets.
+/// Dependency directories, such as `node_modules`, are not searched, since the `.pem` files in them are not the user's
+/// secrets.
 pub fn hidden_in(shared: &SharedPath, project: &Project, real: &FileTree) -> Vec<RelPath> {
     let mut directories = VecDeque::new();
     if shared.kind != SharedKind::Dependencies {

@@ -1,5 +1,6 @@
-//! A throwaway sandbox on a finished run's files, for the user. It has the isolation of the task's role, no filter, and
-//! no network access. It lives in the process of the command that opens it.
+//! A throwaway sandbox on a finished run's files, for the user. It has the isolation of the task's role and no network
+//! access. The role's command and write rules do not apply: every call that the filter holds is allowed. The sandbox
+//! lives in the process of the command that opens it.
 
 use std::path::{Path, PathBuf};
 
@@ -40,13 +41,13 @@ pub fn open(
     let rebuilder = BaseRebuilder { paths, store, blobs, project: &files.project, holder: files.holder };
     let mut base = rebuilder.rebuild_for(task, run, &mut merge_report)?;
     rebuilder.merge_into(&mut base, &store.change(run.key)?, &mut merge_report)?;
-    let scratch = files.directory.join("shell");
+    let sandbox_dir = files.directory.join("shell");
     let filtering = Settings::load(paths)?.filter;
     let start = |strategy| {
-        let overlay = Overlay::create(&scratch, &files.project, &base, &[], strategy)?;
+        let overlay = Overlay::create(&sandbox_dir, &files.project, &base, &[], strategy)?;
         let view = SandboxView {
             paths,
-            sandbox_dir: &scratch,
+            sandbox_dir: &sandbox_dir,
             project: &task.project,
             layers: &overlay.layers,
             object_stores: base.object_stores(),
@@ -62,6 +63,7 @@ pub fn open(
         Sandbox::start(&view).map_err(Error::from)
     };
     let (sandbox, access) = start(MountStrategy::Layered).or_else(|_| start(MountStrategy::AllCopied))?;
+    // The filter still holds calls, and each would wait for ever without an answer.
     let listener = access.listener;
     let allow_all = move || {
         let Some(listener) = listener else { return };
