@@ -189,6 +189,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
 fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Change, is_partial: bool) -> Result<()> {
     let other_checks = recheck::checks_applied_since(job)?;
     let is_whole = !is_partial && !run.is_live() && run.steps().is_empty();
+    let has_project_changed = run.start.source != Some(base.source_digest());
     let failures = recheck::failures(job, &Arc::new(base), change, merged, &other_checks, is_whole)?;
     if failures.is_empty() {
         return Ok(());
@@ -197,8 +198,10 @@ fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Chan
         "that part of the change fails"
     } else if run.is_live() {
         "its change so far fails"
-    } else {
+    } else if has_project_changed {
         "the project has changed since the run began, and the merged result fails"
+    } else {
+        "the change fails"
     };
     Err(Error::refused(format!("{what}: {}", failures.join("; "))).hint(recheck::failure_hint(run)))
 }
