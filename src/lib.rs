@@ -23,9 +23,11 @@ mod os;
 
 mod workspace;
 
-mod sandbox;
-
 mod terminal;
+
+mod test_runners;
+
+mod sandbox;
 
 mod proxy;
 

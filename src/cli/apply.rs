@@ -23,7 +23,7 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
     let target = context.target(&name)?.at_checkpoint(engine)?;
     let selection = parse_selection(engine, &target, &paths, &hunks)?;
     let recheck_reason = match &target.run {
-        Some(run) if run.is_live() => "this is a snapshot",
+        Some(run) if run.is_live() && !run.is_comparing() => "this is a snapshot",
         _ if branch.is_some() => "the branch differs from what was checked",
         _ if selection.is_whole() => "the project has changed since the run began",
         _ => "only a part is being applied",
@@ -94,7 +94,7 @@ fn finish_branch(engine: &Engine, target: &Target, run: &Run, branch: &Branch, p
 /// Prints the review flags of the files that were written, and returns a summary of those files.
 fn summarize_written(run: &Run, WrittenChange { change: written, size }: &WrittenChange) -> String {
     for flag in run.flags() {
-        if written.files.iter().any(|file| file.path.to_string() == flag.path) {
+        if flag.path.is_empty() || written.files.iter().any(|file| file.path.to_string() == flag.path) {
             output::notice(format_args!("flagged: {flag}"));
         }
     }

@@ -6,7 +6,7 @@ use crate::domain::change::Change;
 use crate::domain::gate::Gate;
 use crate::domain::model::Usage;
 use crate::domain::review::Branch;
-use crate::domain::run::{CheckResult, DeliverableResult, Run};
+use crate::domain::run::{CheckResult, DeliverableResult, ProofFinding, Run, TestSummary};
 use crate::domain::task::Task;
 use crate::engine::{Engine, TaskStatus};
 use crate::error::Result;
@@ -76,7 +76,9 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
             "passed": check.failure.is_none(),
             "exit_code": check.exit_code,
             "optional": check.optional,
+            "hidden": check.hidden,
             "millis": check.millis,
+            "tests": check.tests,
             "output": engine.check_output(check.output),
         })
     };
@@ -117,6 +119,9 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
         "edited": run.edited(),
     });
     let details = json!({
+        "tests": run.proof().all_tests().map(tests),
+        "proof": run.proof().all_tests().map(|tests| tests.describe()),
+        "findings": run.proof().findings.iter().map(finding).collect::<Value>(),
         "denials": run.observed.denials,
         "notes": run.observed.notes,
         "ports": run.published_ports(),
@@ -143,6 +148,29 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
 fn unknown_usage() -> Value {
     let Value::Object(fields) = json!(Usage::ZERO) else { return json!({}) };
     fields.into_iter().map(|(name, _)| (name, Value::Null)).collect()
+}
+
+fn tests(TestSummary { counts, fixed, added, broken, already_failing, flaky, .. }: TestSummary) -> Value {
+    json!({
+        "passed": counts.passed,
+        "failed": counts.failed,
+        "skipped": counts.skipped,
+        "fixed": fixed,
+        "added": added,
+        "broken": broken,
+        "already_failing": already_failing,
+        "flaky": flaky,
+    })
+}
+
+fn finding(ProofFinding { effect, text, is_hidden, place, .. }: &ProofFinding) -> Value {
+    json!({
+        "effect": effect,
+        "text": text,
+        "hidden": is_hidden,
+        "path": place.as_ref().map(|place| &place.path),
+        "line": place.as_ref().and_then(|place| place.line),
+    })
 }
 
 fn deliverable(result: &DeliverableResult) -> Value {

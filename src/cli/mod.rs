@@ -16,6 +16,7 @@ mod notes;
 mod output;
 mod setup;
 mod tasks;
+mod verify;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -135,6 +136,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         }
         Command::Apply(arguments) => apply::apply(&open_context()?, arguments),
         Command::Edit { target, path } => return apply::edit(&open_context()?, &target, &path),
+        Command::Verify(arguments) => return verify::verify(&open_context()?, &arguments),
         Command::Init { yes } => init::init(project.as_deref(), yes),
         Command::Open(arguments) => return open::open(&open_context()?, arguments),
         Command::Undo { target } => apply::undo(&open_context()?, &target),

@@ -81,6 +81,11 @@ impl Paths {
         self.state.join("bases")
     }
 
+    /// Returns the directory that caches the results of checks on bases and other compared trees.
+    pub fn test_cache(&self) -> PathBuf {
+        self.state.join("test-cache")
+    }
+
     /// Returns the path of checkrein's own log file.
     pub fn log(&self) -> PathBuf {
         self.state.join("checkrein.log")

@@ -40,6 +40,7 @@ pub enum ConsoleAction {
     Discard,
     Undo,
     Retry,
+    Verify,
     Resolve,
     Pause,
     Kill,
@@ -53,6 +54,9 @@ pub enum ConsoleAction {
     MarkFile,
     Comment,
     Split,
+    NextFinding,
+    PreviousFinding,
+    FollowFinding,
     Play,
     Rewind,
     Forward,
@@ -75,6 +79,7 @@ pub enum ConsoleAction {
 pub enum KeyContext {
     Anywhere,
     Diff,
+    Checks,
     Terminal,
     History,
 }
@@ -106,8 +111,8 @@ const fn bind(
 
 /// Every action, under the headings of the help.
 #[rustfmt::skip]
-pub static ACTION_TABLE: [(&str, &[KeyBinding]); 7] = {
-    use {ConsoleAction::*, KeyContext::{Anywhere, Diff, History, Terminal}};
+pub static ACTION_TABLE: [(&str, &[KeyBinding]); 8] = {
+    use {ConsoleAction::*, KeyContext::{Anywhere, Checks, Diff, History, Terminal}};
     [
         ("Moving", &[
             bind(Down, "down", "j down", Anywhere, "down", "next row, or scroll"),
@@ -146,6 +151,7 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 7] = {
             bind(Discard, "discard", "d", Anywhere, "discard", "discard the change"),
             bind(Undo, "undo", "u", Anywhere, "undo", "undo the apply"),
             bind(Retry, "retry", "r", Anywhere, "retry", "retry it, with a message"),
+            bind(Verify, "verify", "T", Anywhere, "verify", "run its checks again"),
             bind(Resolve, "resolve", "s", Anywhere, "resolve", "resolve an unknown action"),
             bind(Pause, "pause", "p", Anywhere, "pause", "pause or resume the run"),
             bind(Kill, "kill", "x", Anywhere, "kill", "kill or cancel the task"),
@@ -162,6 +168,11 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 7] = {
             bind(Comment, "comment", "m", Diff, "comment", "comment on the hunk"),
             bind(Edit, "edit", "e", Diff, "edit", "edit the file, and check again"),
             bind(Split, "side-by-side", "v", Diff, "side by side", "side by side, or unified"),
+        ]),
+        ("The checks", &[
+            bind(FollowFinding, "follow-finding", "f", Checks, "go to it", "go to a finding's output or hunk"),
+            bind(NextFinding, "next-finding", "]", Checks, "next finding", "next finding"),
+            bind(PreviousFinding, "previous-finding", "[", Checks, "previous finding", "previous finding"),
         ]),
         ("A replay", &[
             bind(Play, "play", "space", Terminal, "replay", "play or pause the replay"),

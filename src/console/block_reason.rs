@@ -6,7 +6,7 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::engine::{
     can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence,
-    require_undecided_change, retry_refusal, unresolved_action,
+    require_undecided_change, require_verifiable, retry_refusal, unresolved_action,
 };
 use crate::policy::queue::admission::AdmissionState;
 
@@ -26,6 +26,13 @@ impl ConsoleAction {
             (_, KeyContext::Diff) if state.key_context() != KeyContext::Diff => {
                 Some("that key works only on the Diff tab".into())
             }
+            (_, KeyContext::Checks) if state.key_context() != KeyContext::Checks => {
+                Some("that key works only on the Checks tab".into())
+            }
+            (_, KeyContext::Checks) => blocked_unless(
+                state.selected_finding(&state.findings()).is_some(),
+                "no finding has an output or a hunk",
+            ),
             (_, KeyContext::Terminal) if state.key_context() != KeyContext::Terminal => {
                 Some("that key works only on the Terminal tab".into())
             }
@@ -91,6 +98,7 @@ impl ConsoleAction {
                 | Self::Discard
                 | Self::Undo
                 | Self::Retry
+                | Self::Verify
                 | Self::Resolve
                 | Self::Pause
                 | Self::Kill
@@ -140,6 +148,7 @@ impl ConsoleAction {
                 "there is no apply to undo",
             )
             .or_else(missing_evidence),
+            Self::Verify => require_verifiable(task, run).err().map(|error| error.message),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
             Self::Resolve => blocked_unless(
                 unresolved_action(task, &status.runs).is_some(),

@@ -44,6 +44,7 @@ pub enum EngineCommand {
     Shutdown,
     Discard(Target),
     Undo(Target),
+    Verify(Target),
     Retry(Target, RetryOptions),
     /// Records whether an action with an unknown outcome took effect.
     Resolve(ActionId, bool),
@@ -134,6 +135,7 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         EngineCommand::PauseAll => engine.controls().pause_all(),
         EngineCommand::Shutdown => engine.controls().shut_down(),
         EngineCommand::Undo(target) => engine.undo(&target).map(drop),
+        EngineCommand::Verify(target) => engine.verify(&target, None).map(drop),
         EngineCommand::Discard(target) => engine.discard(&target),
         EngineCommand::Retry(target, options) => return engine.retry(&target, options, &|_| false),
         EngineCommand::Resolve(action_id, happened) => {

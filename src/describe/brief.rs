@@ -155,7 +155,7 @@ fn describe_earlier_run(task: &Task, EarlierRun { run, files, outputs }: &Earlie
     if !files.is_empty() {
         lines.push(format!("- It changed: {}", text::short_list(files)));
     }
-    let findings = summary::finding_lines(run).into_iter().take(20);
+    let findings = summary::finding_lines_for_agent(run).into_iter().take(20);
     lines.extend(findings.map(|finding| format!("- checkrein found: {}", text::shorten(&finding.text, 500))));
     lines.extend(outputs.iter().map(|(name, end)| format!("- The end of the output of {name}:\n```\n{end}\n```")));
     lines.join("\n")
@@ -201,7 +201,8 @@ fn done_section(task: &Task) -> Vec<String> {
     for name in &spec.actions {
         lines.push(format!("- You have asked for the action `{name}`, and it is confirmed."));
     }
-    for check in &spec.checks {
+    let checks: Vec<_> = spec.checks.iter().filter(|check| !check.hidden).collect();
+    for check in &checks {
         lines.push(format!(
             "- `{}` exits 0{}.",
             check.run,
@@ -217,8 +218,13 @@ fn done_section(task: &Task) -> Vec<String> {
             "`{run}` is running, and is started again for the checks. Its log is ~/services/{name}.log."
         ));
     }
-    if !spec.checks.is_empty() {
+    if checks.iter().any(|check| check.is_for_agent()) {
         lines.push("`checkrein agent check` runs the checks here and now.".into());
+        lines.push(
+            "Where a check runs tests, checkrein also runs the old tests on your source and your tests on the old source. \
+             Skipping, weakening or special-casing a test does not count as fixing it."
+                .into(),
+        );
     }
     section("Done means", lines)
 }

@@ -97,6 +97,21 @@ impl Event {
             }
             Self::Ended { ending, reason } => with_detail(format!("ended as {ending}"), reason),
             Self::Check { result } => format!("{} {}", result.name, result.failure.as_deref().unwrap_or("passed")),
+            Self::Comparison { tree, check, exit_code, tests, cached, .. } => {
+                let end = exit_code.map_or("did not finish".into(), |code| format!("exit status {code}"));
+                let tests = tests.map(|tests| format!(", {tests}")).unwrap_or_default();
+                format!("{}: {check}: {end}{tests}{}", tree.describe(), if *cached { " (cached)" } else { "" })
+            }
+            Self::Proof { proof } => {
+                let tests = proof.all_tests().map(|tests| tests.describe());
+                let findings = proof.findings.iter().map(|finding| finding.text.clone());
+                format!("tests: {}", tests.into_iter().chain(findings).collect::<Vec<_>>().join("; "))
+            }
+            Self::VerifyRequested => "the developer asked for the checks to run again".into(),
+            Self::ChecksReplaced { checks, .. } => {
+                let names: Vec<_> = checks.iter().map(|check| &check.name).collect();
+                format!("the developer replaced the checks with: {}", text::short_list(&names))
+            }
             Self::Verdict { verdict, reason } => with_detail(format!("verdict {verdict}"), reason),
             Self::ApplyRequested { forced: true, .. } => "the developer asked to apply it by force".into(),
             Self::ApplyRequested { part, .. } if !part.is_whole() => "the developer asked to apply a part of it".into(),

@@ -2,4 +2,5 @@
 
 pub mod brief;
 mod event;
+mod proof;
 pub mod summary;

@@ -3,10 +3,14 @@
 
 use std::time::Duration;
 
+use super::proof;
 use crate::domain::agent::attention::AgentState;
 use crate::domain::change::Digest;
 use crate::domain::operation::OperationRequest;
-use crate::domain::run::{CheckResult, Ending, ExitStatus, Findings, Judgement, Overlap, Phase, Run, Stage, Verdict};
+use crate::domain::run::{
+    ChangePlace, CheckResult, Ending, ExitStatus, Findings, HIDDEN_CHECK_FAILED, Judgement, Overlap, Phase, Run, Stage,
+    Verdict, verdict,
+};
 use crate::domain::{round, text};
 
 /// Whether a line of a summary is good or bad news.
@@ -23,8 +27,19 @@ pub enum SummaryTone {
 pub struct SummaryLine {
     pub tone: SummaryTone,
     pub text: String,
-    /// The blob that holds the output, if the line is about a check.
+    /// The blob that holds the output, if the line is about a check or about tests.
     pub output: Option<Digest>,
+    /// The place in the change that the line is about.
+    pub place: Option<ChangePlace>,
+    /// Whether the line is about a hidden check.
+    pub is_hidden: bool,
+}
+
+impl SummaryLine {
+    /// Returns a line that leads to no output and no place.
+    pub fn new(tone: SummaryTone, text: impl Into<String>) -> Self {
+        Self { tone, text: text.into(), output: None, place: None, is_hidden: false }
+    }
 }
 
 impl SummaryTone {
@@ -57,10 +72,26 @@ pub fn status_line(run: &Run) -> String {
         let other_runs: Vec<_> = run.observed.overlaps.iter().map(|overlap| &overlap.run).collect();
         return format!("same files as {}", text::short_list(&other_runs));
     }
-    match reason(run) {
-        Some(reason) => format!("{}: {reason}", headline(run)),
+    match reason(run).map(String::from).or_else(|| hold_or_proof(run)) {
+        Some(detail) => format!("{}: {detail}", headline(run)),
         None => headline(run),
     }
+}
+
+/// Says why an accepted change is held, or else what its tests prove.
+pub fn hold_or_proof(run: &Run) -> Option<String> {
+    if run.phase() != Phase::Finished || !run.is_accepted() {
+        return None;
+    }
+    match run.first_hold() {
+        Some(hold) if is_held(run) => Some(hold.to_string()),
+        _ => run.proof().all_tests().map(|tests| tests.describe()),
+    }
+}
+
+/// Returns whether a change is verified, and waits for the user because of a hold.
+pub fn is_held(run: &Run) -> bool {
+    run.verdict() == Some(Verdict::Verified) && run.has_undecided_change() && run.first_hold().is_some()
 }
 
 /// Says what the run is doing or, once it has finished, what has become of it.
@@ -72,11 +103,12 @@ fn state_text(run: &Run) -> String {
             .activity()
             .map(String::from)
             .unwrap_or_else(|| run.agent_state().map_or("working", AgentState::name).into()),
+        (_, _, Some(verdict), _) if run.is_comparing() => format!("{verdict}{size}, still comparing its tests"),
         (Phase::Checking, ..) => run.activity().map(String::from).unwrap_or_else(|| "checking".into()),
         (Phase::Working | Phase::Operating, ..) => {
             let verb = match run.pending_operation_request() {
                 Some(OperationRequest::Undo) => return "undoing".into(),
-                Some(OperationRequest::Recheck) => {
+                Some(OperationRequest::Recheck | OperationRequest::Verify) => {
                     return run.activity().map(String::from).unwrap_or_else(|| "checking".into());
                 }
                 Some(OperationRequest::Branch { .. }) => "branching",
@@ -95,6 +127,7 @@ fn state_text(run: &Run) -> String {
         (_, Some(Stage::Discarded), ..) => "discarded".into(),
         _ if run.apply_refusal().is_some() => "not applied".into(),
         (_, _, Some(Verdict::Rejected), _) => "rejected".into(),
+        _ if is_held(run) => format!("verified but held{size}"),
         (_, None, Some(verdict), _) => format!("{verdict}, no change"),
         (_, _, Some(verdict), _) => format!("{verdict}{size}"),
         (_, _, None, ending) => ending.map_or("unknown", Ending::name).into(),
@@ -137,33 +170,45 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
     lines.extend(check_and_deliverable_lines(run.findings(), ""));
     if let Some(recheck) = run.findings_before_write() {
-        lines.extend(check_and_deliverable_lines(recheck, "at apply, "));
+        let is_verify = run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify);
+        lines.extend(check_and_deliverable_lines(recheck, if is_verify { "so far, " } else { "at apply, " }));
     }
     lines.extend(other_finding_lines(run));
     lines
 }
 
-/// Returns a line that has no check output behind it.
-fn line(tone: SummaryTone, text: impl Into<String>) -> SummaryLine {
-    SummaryLine { tone, text: text.into(), output: None }
+/// Returns the findings that an agent may read. Of the hidden checks, they say only that one failed.
+pub fn finding_lines_for_agent(run: &Run) -> Vec<SummaryLine> {
+    let (hidden, mut lines): (Vec<_>, Vec<_>) = finding_lines(run).into_iter().partition(|line| line.is_hidden);
+    if hidden.iter().any(|line| line.tone == SummaryTone::Bad) {
+        lines.insert(1, SummaryLine::new(SummaryTone::Bad, HIDDEN_CHECK_FAILED));
+    }
+    lines
 }
 
 fn verdict_line(run: &Run) -> SummaryLine {
     match (run.verdict(), run.ending()) {
-        (Some(Verdict::Verified), _) => line(SummaryTone::Good, "verified"),
-        (Some(Verdict::Rejected), _) => line(SummaryTone::Bad, "rejected"),
+        _ if is_held(run) && !run.is_comparing() => {
+            SummaryLine::new(SummaryTone::Uncertain, "verified, but held for you to look at")
+        }
+        (Some(Verdict::Verified), _) => SummaryLine::new(SummaryTone::Good, "verified"),
+        (Some(Verdict::Rejected), _) => SummaryLine::new(SummaryTone::Bad, "rejected"),
         (Some(Verdict::Unchecked), _) => {
             let reason = match run.judgement() {
+                // The findings below say it in full.
+                _ if run.has_passed_checks() => "the checks pass, but that does not show that the change works",
                 Some(Judgement::Unchecked { why: Some(reason) }) => reason,
                 _ => "the task has no deliverable or required check",
             };
-            line(SummaryTone::Uncertain, format!("unchecked: {reason}"))
+            SummaryLine::new(SummaryTone::Uncertain, format!("unchecked: {reason}"))
         }
-        _ if run.is_live() => line(SummaryTone::Uncertain, "no verdict yet"),
-        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => line(SummaryTone::Uncertain, "nothing to verify"),
+        _ if run.is_live() => SummaryLine::new(SummaryTone::Uncertain, "no verdict yet"),
+        (None, Some(Ending::GaveUp | Ending::Blocked) | None) => {
+            SummaryLine::new(SummaryTone::Uncertain, "nothing to verify")
+        }
         (None, Some(ending)) => match run.reason() {
-            Some(reason) => line(SummaryTone::Bad, format!("{ending}: {reason}")),
-            None => line(SummaryTone::Bad, ending.name()),
+            Some(reason) => SummaryLine::new(SummaryTone::Bad, format!("{ending}: {reason}")),
+            None => SummaryLine::new(SummaryTone::Bad, ending.name()),
         },
     }
 }
@@ -172,24 +217,27 @@ fn verdict_line(run: &Run) -> SummaryLine {
 fn change_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for objection in run.objections() {
-        lines.push(line(SummaryTone::Bad, objection));
+        lines.push(SummaryLine::new(SummaryTone::Bad, objection));
     }
     if let Some(round) = &run.round
         && let Some(reason) = &round.stop_reason
     {
-        lines.push(line(SummaryTone::Bad, format!("stopped: {reason}")));
+        lines.push(SummaryLine::new(SummaryTone::Bad, format!("stopped: {reason}")));
     }
     if !run.edited().is_empty() {
-        lines.push(line(SummaryTone::Uncertain, format!("the developer edited {}", text::short_list(run.edited()))));
+        lines.push(SummaryLine::new(
+            SummaryTone::Uncertain,
+            format!("the developer edited {}", text::short_list(run.edited())),
+        ));
     }
     if !run.steps().is_empty() {
-        lines.push(line(
+        lines.push(SummaryLine::new(
             SummaryTone::Good,
             format!("applied while it was live: {}", text::count(run.steps().len(), "step")),
         ));
     }
     if let Some(branch) = run.branch() {
-        lines.push(line(SummaryTone::Good, format!("on the branch {branch}")));
+        lines.push(SummaryLine::new(SummaryTone::Good, format!("on the branch {branch}")));
     }
     lines
 }
@@ -200,16 +248,17 @@ fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
     for review in run.reviews() {
         let tone = if review.approves == Some(false) { SummaryTone::Bad } else { SummaryTone::Uncertain };
-        lines.push(line(tone, review.to_string()));
+        lines.push(SummaryLine::new(tone, review.to_string()));
     }
-    for flag in run.flags() {
-        lines.push(line(SummaryTone::Uncertain, format!("flagged: {flag}")));
+    for flag in run.file_flags() {
+        let place = Some(ChangePlace { path: flag.path.clone(), line: None });
+        lines.push(SummaryLine { place, ..SummaryLine::new(SummaryTone::Uncertain, format!("flagged: {flag}")) });
     }
     if let Some(reason) = run.auto_apply_hold_reason() {
-        lines.push(line(SummaryTone::Uncertain, reason));
+        lines.push(SummaryLine::new(SummaryTone::Uncertain, reason));
     }
     if run.is_pruned() {
-        lines.push(line(SummaryTone::Uncertain, "its change and evidence have been removed, by retention"));
+        lines.push(SummaryLine::new(SummaryTone::Uncertain, "its change and evidence have been removed, by retention"));
     }
     for action in &run.actions {
         let tone = match action.stage {
@@ -217,20 +266,23 @@ fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
             Stage::Failed | Stage::Discarded => SummaryTone::Bad,
             _ => SummaryTone::Uncertain,
         };
-        lines.push(line(tone, action.describe()));
+        lines.push(SummaryLine::new(tone, action.describe()));
     }
     for Overlap { run, paths } in &run.observed.overlaps {
-        lines.push(line(SummaryTone::Uncertain, format!("{run} changed {} at the same time", text::short_list(paths))));
+        lines.push(SummaryLine::new(
+            SummaryTone::Uncertain,
+            format!("{run} changed {} at the same time", text::short_list(paths)),
+        ));
     }
     for denial in &run.observed.denials {
-        lines.push(line(SummaryTone::Bad, format!("denied {denial}")));
+        lines.push(SummaryLine::new(SummaryTone::Bad, format!("denied {denial}")));
     }
     if let Some(reason) = run.apply_refusal() {
         let label = if run.stage() == Some(Stage::Confirmed) { "refused" } else { "not applied" };
-        lines.push(line(SummaryTone::Bad, format!("{label}: {reason}")));
+        lines.push(SummaryLine::new(SummaryTone::Bad, format!("{label}: {reason}")));
     }
     for note in &run.observed.notes {
-        lines.push(line(SummaryTone::Uncertain, note));
+        lines.push(SummaryLine::new(SummaryTone::Uncertain, note));
     }
     lines
 }
@@ -240,14 +292,28 @@ fn check_and_deliverable_lines(findings: &Findings, prefix: &str) -> Vec<Summary
     let mut lines = Vec::new();
     for deliverable in &findings.deliverables {
         let tone = if deliverable.problem.is_some() { SummaryTone::Bad } else { SummaryTone::Good };
-        lines.push(line(tone, format!("{prefix}{}", deliverable.describe())));
+        lines.push(SummaryLine::new(tone, format!("{prefix}{}", deliverable.describe())));
     }
     if let Some(setup) = &findings.setup {
         lines.push(result_line(setup, prefix, "passed"));
     }
     lines.extend(findings.services.iter().map(|service| result_line(service, prefix, "started")));
-    lines.extend(findings.checks.iter().map(|check| result_line(check, prefix, "passed")));
+    lines.extend(findings.checks.iter().map(|check| check_line(findings, check, prefix)));
+    lines.extend(proof::lines(&findings.proof, prefix));
     lines
+}
+
+/// Describes a check's result, with the counts of its tests.
+fn check_line(findings: &Findings, check: &CheckResult, prefix: &str) -> SummaryLine {
+    let mut line = result_line(check, prefix, "passed");
+    match check.tests {
+        Some(tests) => line.text += &format!(", {tests}"),
+        None => line.text += ", no test report",
+    }
+    if verdict::is_excused(findings, check) {
+        line.tone = SummaryTone::Uncertain;
+    }
+    line
 }
 
 /// Describes one result. `success` is the word to use if it did not fail.
@@ -260,9 +326,15 @@ fn result_line(result: &CheckResult, prefix: &str, success: &str) -> SummaryLine
     let text = format!(
         "{prefix}{}{}: {} ({})",
         result.name,
-        if result.optional { " (optional)" } else { "" },
+        if result.optional {
+            " (optional)"
+        } else if result.hidden {
+            " (hidden)"
+        } else {
+            ""
+        },
         result.failure.as_deref().unwrap_or(success),
         text::duration(Duration::from_millis(result.millis.max(1)))
     );
-    SummaryLine { tone, text, output: Some(result.output) }
+    SummaryLine { output: Some(result.output), is_hidden: result.hidden, ..SummaryLine::new(tone, text) }
 }

@@ -49,4 +49,10 @@ pub mod round;
 pub mod run;
 pub mod stats;
 pub mod task;
+pub mod test_report;
 pub mod text;
+
+/// Tells serde to leave out a field that has its default value.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

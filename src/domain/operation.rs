@@ -41,6 +41,8 @@ pub enum OperationRequest {
     Branch { selection: ChangeSelection, name: String, message: Option<String>, force: bool },
     /// Verifies the change again after the user has edited it.
     Recheck,
+    /// Runs the checks again because the user asked for that.
+    Verify,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,15 +86,16 @@ impl OperationRequest {
             Self::Undo => "undo",
             Self::Branch { .. } => "branch",
             Self::Recheck => "recheck",
+            Self::Verify => "verify",
         }
     }
 
-    /// Returns whether `--force` was given, or `None` for an undo or a re-check, which cannot be forced.
+    /// Returns whether `--force` was given, or `None` for an operation that cannot be forced.
     pub fn force(&self) -> Option<bool> {
         match self {
             Self::Apply { force, .. } | Self::Reapply { force } | Self::Branch { force, .. } => Some(*force),
             Self::AutomaticApply => Some(false),
-            Self::Undo | Self::Recheck => None,
+            Self::Undo | Self::Recheck | Self::Verify => None,
         }
     }
 

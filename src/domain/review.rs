@@ -9,14 +9,21 @@ use super::change::Digest;
 use super::path::RelPath;
 use super::role::Role;
 
-named_enum!(FlagKind { Risky = "risky", Link = "link", Test = "test", Secret = "secret" });
+named_enum!(FlagKind {
+    Risky = "risky",
+    Link = "link",
+    Test = "test",
+    Secret = "secret",
+    /// A hold that comes from comparing test results.
+    Proof = "proof",
+});
 
 /// A warning about one file of a change, which the user should look at in the review.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct ChangeFlag {
     pub path: String,
     pub kind: FlagKind,
-    /// The warning, worded to follow the path.
+    /// The warning, worded to follow the path. For [`FlagKind::Proof`] it stands alone.
     #[serde(rename = "why")]
     pub reason: String,
     /// Whether the flag stops the change from being applied automatically.
@@ -93,7 +100,11 @@ impl fmt::Display for Branch {
 
 impl fmt::Display for ChangeFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.path, self.reason)
+        if self.kind == FlagKind::Proof {
+            f.write_str(&self.reason)
+        } else {
+            write!(f, "{} {}", self.path, self.reason)
+        }
     }
 }
 

@@ -11,7 +11,8 @@ pub struct Stats {
     pub verified: u64,
     /// The number of runs that ended as `done` and got a verdict.
     pub said_done: u64,
-    /// The number of runs that ended as `done` and were rejected.
+    /// The number of runs that ended as `done` and were rejected, other than for tests that already failed on the
+    /// base and were not the goal.
     pub false_done: u64,
     /// The number of runs that were lost with their runner.
     pub recoveries: u64,
@@ -42,7 +43,8 @@ impl Stats {
         self.runs += 1;
         self.verified += u64::from(verdict == Some(Verdict::Verified));
         self.said_done += u64::from(said_done);
-        self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected));
+        let is_blameless = run.proof().has_only_unrelated_failures && run.objections().is_empty();
+        self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected) && !is_blameless);
         self.recoveries += u64::from(run.ending() == Some(Ending::Lost));
         self.repeats_prevented += run.observed.repeats_prevented;
         self.gates += gates.len() as u64;

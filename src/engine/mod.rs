@@ -63,6 +63,7 @@ pub use apply::request::{
     can_apply_while_live, require_appliable, require_evidence, require_undecided_change, why_force_is_needed,
 };
 pub use tasks::retry::retry_refusal;
+pub use verify::request::require_verifiable;
 
 // Work that the caller starts without an `Engine`. Some of it opens the store itself.
 pub use agents::AgentResolver;

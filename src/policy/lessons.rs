@@ -27,6 +27,7 @@ pub struct LessonContext {
 pub fn has_failed(run: &Run) -> bool {
     match run.verdict_before_edits() {
         Some(Verdict::Verified) => false,
+        Some(Verdict::Rejected) if run.proof().has_only_unrelated_failures && run.objections().is_empty() => false,
         Some(Verdict::Unchecked) => matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)),
         _ => !matches!(run.ending(), None | Some(Ending::Killed | Ending::Lost)) && !run.was_disturbed(),
     }
@@ -83,7 +84,8 @@ pub fn from_run(task: &Task, run: &Run, context: &LessonContext) -> Option<Lesso
         ));
     }
     let missing = run.findings().deliverables.iter().find(|result| result.problem.is_some() && !result.is_action);
-    let failed = run.findings().checks.iter().filter(|check| check.failure.is_some() && !check.optional);
+    let failed =
+        run.findings().checks.iter().filter(|check| check.failure.is_some() && !check.optional && !check.hidden);
     let failed = failed.filter_map(|result| task.spec.checks.iter().find(|check| check.name == result.name)).next();
     match (run.ending()?, missing, failed) {
         (Ending::Looping, ..) => advise(

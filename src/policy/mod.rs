@@ -13,6 +13,7 @@ pub mod hosts;
 pub mod lessons;
 pub mod mask;
 pub mod permissions;
+pub mod proof;
 #[cfg(test)]
 mod properties;
 pub mod queue;

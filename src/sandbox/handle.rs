@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
@@ -105,9 +105,13 @@ impl Sandbox {
     fn spawn_init() -> io::Result<SetupResult<Self>> {
         let (control, init_end) = UnixStream::pair()?;
         // Init's parent exits at once. As a subreaper, this process inherits init and can reap it later.
+        // The setting holds for the whole process, so only one thread at a time may use it.
+        static SUBREAPER: Mutex<()> = Mutex::new(());
+        let subreaper = SUBREAPER.lock().unwrap_or_else(PoisonError::into_inner);
         process::set_child_subreaper(Some(process::getpid()))?;
         let status = own_program::command(own_program::SANDBOX_ARG).stdin(OwnedFd::from(init_end)).status();
         process::set_child_subreaper(None)?;
+        drop(subreaper);
         status?;
         let pid = match message::read::<SetupResult<i32>>(&control)? {
             Ok(pid) => pid,

@@ -56,7 +56,7 @@ pub fn merge_onto(tree: &FileTree, project: &Project, change: &Change, blobs: &B
 }
 
 /// Stores the content of the file or symlink at `path` in `blobs`, and returns its version.
-pub(super) fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
+pub fn store_version(tree: &FileTree, path: &RelPath, blobs: &BlobStore) -> io::Result<Option<FileVersion>> {
     let Some(kind) = tree.metadata(path)?.and_then(|metadata| metadata.file_kind()) else { return Ok(None) };
     Ok(Some(FileVersion { kind, content: blobs.put(tree.open_content(path, kind)?)? }))
 }

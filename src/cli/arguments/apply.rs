@@ -1,4 +1,4 @@
-//! The arguments of `checkrein apply`.
+//! The arguments of `checkrein apply` and `checkrein verify`.
 
 use std::path::PathBuf;
 
@@ -27,6 +27,22 @@ pub struct ApplyArguments {
     /// Apply the change even if it is not verified, and skip the checks. The use of --force is recorded
     #[arg(long)]
     pub force: bool,
+    /// Print the task as `show --json` does
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct VerifyArguments {
+    /// A task's name for its latest run, or TASK.N for run number N
+    #[arg(value_name = "T")]
+    pub target: String,
+    /// Replace the task's checks with this shell command; give it once for each check
+    #[arg(long = "check", value_name = "LINE")]
+    pub checks: Vec<String>,
+    /// Take the project's current setup, services and checks, also for an agent that is still working
+    #[arg(long)]
+    pub refresh: bool,
     /// Print the task as `show --json` does
     #[arg(long)]
     pub json: bool,

@@ -14,7 +14,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, PermissionArguments};
-pub use apply::ApplyArguments;
+pub use apply::{ApplyArguments, VerifyArguments};
 pub use generate::GenerateCommand;
 pub use task::{OpenArguments, TaskArguments, TrialArguments};
 
@@ -264,6 +264,8 @@ pub enum Command {
         #[arg(value_name = "T")]
         target: String,
     },
+    /// Run a task's checks again without its agent, and wait for the verdict
+    Verify(VerifyArguments),
     /// Run a task again, continuing from its last change and conversation
     Retry {
         /// The task to retry, or TASK.N to continue from run number N

@@ -7,6 +7,7 @@ use super::{add, show, wait};
 use crate::cli::arguments::TaskArguments;
 use crate::cli::gates::how_to_answer;
 use crate::cli::{CommandContext, json, output};
+use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::engine::{Engine, TaskStatus};
 use crate::error::Result;
@@ -91,7 +92,14 @@ fn print_progress(status: &TaskStatus, progress: &mut output::ProgressPrinter) {
     {
         progress.print_once(format!("waiting for {blocker}"));
     }
-    if let Some(activity) = status.runs.last().and_then(|run| run.activity())
+    if let Some(run) = status.runs.last() {
+        print_activity(run, progress);
+    }
+}
+
+/// Prints the check that is running.
+pub fn print_activity(run: &Run, progress: &mut output::ProgressPrinter) {
+    if let Some(activity) = run.activity()
         && activity.starts_with("checking")
     {
         progress.print_once(activity.into());

@@ -91,7 +91,10 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     if run.is_partial() && require_appliable(task, Some(run)).is_ok() {
         print_field("next", [format!("checkrein apply {id} for the rest, retry {id} or undo {id}")])?;
     }
-    if run.phase() == Phase::Finished && !run.is_pruned() && require_undecided_change(task, Some(run)).is_ok() {
+    if (run.phase() == Phase::Finished || run.is_comparing())
+        && !run.is_pruned()
+        && require_undecided_change(task, Some(run)).is_ok()
+    {
         let failed_again = run.findings_before_write().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
         print_field(

@@ -2,6 +2,7 @@
 //!
 //! A flag takes precedence over the task file, and the task file over `.checkrein/project.toml`.
 
+mod replacement;
 pub mod tables;
 
 use std::path::Path;
@@ -20,9 +21,10 @@ use super::{agent, role};
 use crate::domain::action::ActionTiming;
 use crate::domain::role::Role;
 use crate::domain::round::{DEFAULT_IDLE_ROUNDS, DEFAULT_ROUNDS};
-use crate::domain::task::{ApplyMode, Budget, ReportMode, TaskCommand, TaskSpec};
+use crate::domain::task::{ApplyMode, Budget, KnownFailures, ReportMode, TaskCommand, TaskSpec};
 use crate::domain::{model, text};
 use crate::error::{Error, Result};
+pub use replacement::ChecksReplacement;
 use tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
 
 /// A validated task that has not been queued yet. If its spec has neither a command nor an agent, the default agent
@@ -118,6 +120,7 @@ pub(super) struct TaskFile {
     setup: Option<Spanned<String>>,
     attempts: Option<Spanned<i64>>,
     apply: Option<ApplyMode>,
+    known_failures: Option<KnownFailures>,
     budget: BudgetTable,
     deliver: Option<Vec<Spanned<DeliverTable>>>,
     check: Option<Vec<Spanned<CheckTable>>>,
@@ -322,10 +325,11 @@ impl TaskLayers {
             setup: self.flag_or_key(&flags.setup, |file| &file.setup, non_blank("setup"))?,
             attempts: self.attempts(flags)?,
             apply: flags.apply.or(self.value(|file| file.apply)).unwrap_or(ApplyMode::Ask),
+            known_failures: self.value(|file| file.known_failures).unwrap_or_default(),
             budget: task_budget?.or(default_budget?),
             deliver: deliverables(self.tables(&flags.deliver, |file| &file.deliver), flags)?,
             actions: actions(self.tables(&flags.deliver, |file| &file.deliver), &role)?,
-            checks: checks(self.tables(&flags.checks, |file| &file.check), flags)?,
+            checks: checks(self.tables(&flags.checks, |file| &file.check), flags, &library.project, &role)?,
             reviewers: reviewers(self.tables(&flags.checks, |file| &file.check), library)?,
             command,
         };

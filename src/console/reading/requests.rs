@@ -206,6 +206,7 @@ impl ConsoleState {
                 }
                 self.cache.diff_layout = Some(diff_layout);
                 self.cache.progress = None;
+                self.show_pending_place();
             }
             LoadedData::Outputs(outputs) => self.cache.outputs = outputs,
             LoadedData::Claims(claims_data) => self.cache.claims_data = Some(*claims_data),

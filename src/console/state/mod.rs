@@ -1,6 +1,7 @@
 //! Everything that the console knows and shows.
 
 pub mod card;
+mod findings;
 pub mod form;
 pub mod modes;
 pub mod replay;
@@ -27,7 +28,7 @@ use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::Digest;
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
-use crate::domain::run::{Phase, Run, RunKey};
+use crate::domain::run::{ChangePlace, Phase, Run, RunKey};
 use crate::domain::task::TaskKey;
 use crate::engine::{self, GroupedStats, HistoryEntry, LessonStatus, Target, TaskStatus};
 use crate::error::Result;
@@ -59,8 +60,10 @@ pub struct ConsoleState {
     pub came_from: View,
     /// How many lines the page is scrolled down. In the Terminal tab it counts back from the end instead.
     pub scroll: usize,
-    /// The index of the selected activity row, hunk, role or search match.
+    /// The index of the selected activity row, hunk, finding, role or search match.
     pub cursor: usize,
+    /// The place in the diff that a finding leads to. The Diff tab stays on it until the next key.
+    pub place_to_show: Option<ChangePlace>,
     /// The first line of the task list that is on screen.
     pub list_top: usize,
     pub list_filter: String,
@@ -320,6 +323,7 @@ impl ConsoleState {
     pub fn key_context(&self) -> KeyContext {
         match (self.view, self.tab) {
             (View::Tasks, Tab::Diff) => KeyContext::Diff,
+            (View::Tasks, Tab::Checks) => KeyContext::Checks,
             (View::Tasks, Tab::Terminal) => KeyContext::Terminal,
             (View::History, _) => KeyContext::History,
             _ => KeyContext::Anywhere,

@@ -58,6 +58,8 @@ impl TestConsole {
         let check = |failure: Option<&str>| CheckResult {
             name: "unit tests".into(),
             optional: false,
+            hidden: false,
+            tests: None,
             exit_code: Some(failure.map_or(0, |_| 1)),
             failure: failure.map(Into::into),
             millis: 1200,
@@ -134,12 +136,7 @@ impl TestConsole {
     }
 
     fn status(&self, key: i64, id: &str, state: TaskState, run: Option<Run>) -> TaskStatus {
-        let checks = vec![Check {
-            name: "unit tests".into(),
-            run: "python3 -m unittest".into(),
-            timeout: Duration::ZERO,
-            optional: false,
-        }];
+        let checks = vec![Check::new("unit tests".into(), "python3 -m unittest".into(), Duration::ZERO)];
         let goal = Some(format!("See to {}, and keep the tests passing.{}", id.replace('-', " "), self.hostile_text));
         let budget = Budget { cost: Some(2.0), ..Budget::default() };
         let spec = TaskSpec { goal, command: None, agent: Some("claude".into()), checks, budget, ..default_spec() };

@@ -82,6 +82,10 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             let file = state.diff_layout()?.hunk_positions.get(state.cursor)?.file;
             show_file(state, if action == ConsoleAction::NextFile { file + 1 } else { file.saturating_sub(1) })?;
         }
+        ConsoleAction::NextFinding | ConsoleAction::PreviousFinding => {
+            state.step_through_findings(action == ConsoleAction::NextFinding)
+        }
+        ConsoleAction::FollowFinding => state.follow_finding()?,
         ConsoleAction::Split => state.is_split = !state.is_split,
         ConsoleAction::Play => {
             state.replay.toggle();

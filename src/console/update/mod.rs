@@ -26,6 +26,9 @@ const MAX_PASTE_CHARS: usize = 20_000;
 
 /// Handles one input event, and returns the effects to carry out.
 pub fn input(state: &mut ConsoleState, event: Event, now: Instant) -> Vec<Effect> {
+    if matches!(event, Event::Key(_) | Event::Mouse(_)) {
+        state.place_to_show = None;
+    }
     let effect = match event {
         Event::Key(key) if key.kind != KeyEventKind::Release => press(state, key, now),
         Event::Paste(pasted) => paste(state, &pasted),

@@ -127,6 +127,10 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         ConsoleAction::Shell => {
             return Some(Effect::RunExternal(Box::new(ExternalProgram::Shell(selected_target(state)?))));
         }
+        ConsoleAction::Verify => {
+            state.show_tab(Tab::Checks);
+            return send_command(EngineCommand::Verify(selected_target(state)?));
+        }
         ConsoleAction::Audit => return send_command(EngineCommand::Audit(selected_target(state)?)),
         ConsoleAction::PauseAll => return send_command(EngineCommand::PauseAll),
         ConsoleAction::ResumeAll => return send_command(EngineCommand::ResumeAll),
@@ -304,7 +308,8 @@ fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDi
     }
     let run = target.run.as_ref()?;
     let part = marked_part(state);
-    let whole = if run.is_live() {
+    let is_snapshot = run.is_live() && !run.is_comparing();
+    let whole = if is_snapshot {
         format!("what is new in {name}")
     } else {
         format!("{name} ({}, {})", text::count(run.size().files, "file"), run.size())
@@ -320,11 +325,11 @@ fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDi
         .take(3)
         .map(|flag| format!("\n\nFlagged: {}.", text::shorten(&flag.to_string(), 110)))
         .collect();
-    let is_unchecked = run.verdict() == Some(Verdict::Unchecked) || (run.is_live() && !target.task.spec.is_checked());
+    let is_unchecked = run.verdict() == Some(Verdict::Unchecked) || (is_snapshot && !target.task.spec.is_checked());
     if is_unchecked {
         remarks += "\n\nIt is unchecked: no check shows that it works.";
     }
-    let checks_first = if run.is_live() && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
+    let checks_first = if is_snapshot && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
     match (action, why_force_is_needed(&target.task, run)) {
         (ConsoleAction::Undo, _) => ask(
             "Undo?",

@@ -166,6 +166,24 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
         (View::Tasks, Tab::Terminal) if state.is_task_open => {
             &[Back, Type, Apply, Branch, Play, Filter, FullScreen, NextTab, NextNeedingUser]
         }
+        (View::Tasks, Tab::Checks) if state.is_task_open => {
+            &[Back, FollowFinding, NextFinding, Verify, NextTab, NextNeedingUser, Copy]
+        }
+        (View::Tasks, Tab::Checks) if !state.board.tasks.is_empty() => &[
+            NextNeedingUser,
+            FollowFinding,
+            NextFinding,
+            Type,
+            Apply,
+            Branch,
+            NextTab,
+            Verify,
+            Open,
+            OpenAgent,
+            New,
+            Kill,
+            Palette,
+        ],
         (View::Tasks, _) if state.is_task_open => &[Back, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
         (View::Tasks, _) => {

@@ -1,5 +1,7 @@
 //! Draws the Checks tab, which shows what the agent reported beside what checkrein found.
 
+use std::collections::HashMap;
+
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
@@ -12,8 +14,24 @@ use crate::domain::task::TaskSpec;
 use crate::domain::text;
 use crate::engine::FeatureStatus;
 
+/// The lines of the tab, and the row at which the output of each finding starts, by the finding's index.
+#[derive(Default)]
+struct ChecksPage {
+    lines: Vec<Line<'static>>,
+    output_rows: HashMap<usize, usize>,
+}
+
 pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
-    let Some(status) = state.selected_task() else { return Vec::new() };
+    page(state, theme).lines
+}
+
+/// Returns the row at which the output of the finding with this index starts.
+pub fn row_of_finding_output(state: &ConsoleState, index: usize) -> Option<usize> {
+    page(state, &state.ui_config.theme).output_rows.get(&index).copied()
+}
+
+fn page(state: &ConsoleState, theme: &Theme) -> ChecksPage {
+    let Some(status) = state.selected_task() else { return ChecksPage::default() };
     let spec = &status.task.spec;
     let width = state.panes().text_width();
     let goal = text::shorten(&spec.subject(), 300);
@@ -34,24 +52,26 @@ pub fn lines(state: &ConsoleState, theme: &Theme) -> Vec<Line<'static>> {
     if run.is_some_and(|run| run.key == *features_run) {
         lines.extend(features(feature_statuses, width, theme));
     }
-    let mut findings = run.map(summary::finding_lines).unwrap_or_default();
+    let mut findings = state.findings();
+    let selected = state.selected_finding(&findings);
     if run.is_none_or(|run| run.is_live() && run.verdict().is_none()) {
         findings.extend(pending_findings(spec));
     }
-    lines.extend(side_by_side(&run.map(summary::report_lines).unwrap_or_default(), &findings, width, theme));
+    lines.extend(side_by_side(&run.map(summary::report_lines).unwrap_or_default(), &findings, selected, width, theme));
     if let Some(run) = run.filter(|run| run.stage().is_some()) {
         lines.extend([Line::default(), stage_line(run, theme)]);
     }
-    for (finding, output) in
-        findings.iter().filter_map(|finding| Some((finding, state.cache.outputs.get(&finding.output?)?)))
-    {
-        if !output.is_empty() {
+    let mut output_rows = HashMap::new();
+    for (index, finding) in findings.iter().enumerate() {
+        let output = finding.output.and_then(|output| state.cache.outputs.get(&output));
+        if let Some(output) = output.filter(|output| !output.is_empty()) {
             let heading = wrap::fit(&format!("{} {}", finding.tone.symbol(), finding.text), width);
+            output_rows.insert(index, lines.len() + 1);
             lines.extend([Line::default(), Line::styled(heading, theme.tone(finding.tone))]);
             lines.extend(output.iter().flat_map(|line| wrap::exactly(line, width)).map(Line::from));
         }
     }
-    lines
+    ChecksPage { lines, output_rows }
 }
 
 /// Lists a long task's features. Below each one that passes is the reason why it counts as passing.
@@ -86,20 +106,26 @@ fn pending_findings(spec: &TaskSpec) -> impl Iterator<Item = SummaryLine> {
     let deliverables = spec.deliver.iter().map(|deliverable| format!("will look for {}", deliverable.path));
     let checks = spec.checks.iter().map(|check| format!("will run {}", check.name));
     let actions = spec.actions.iter().map(|name| format!("will want the action {name} confirmed"));
-    deliverables.chain(actions).chain(checks).map(|text| SummaryLine {
-        tone: SummaryTone::Uncertain,
-        text,
-        output: None,
-    })
+    deliverables.chain(actions).chain(checks).map(|text| SummaryLine::new(SummaryTone::Uncertain, text))
 }
 
-fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme: &Theme) -> Vec<Line<'static>> {
+fn side_by_side(
+    report: &[String],
+    findings: &[SummaryLine],
+    selected: Option<usize>,
+    width: usize,
+    theme: &Theme,
+) -> Vec<Line<'static>> {
     let left_width = width.saturating_sub(3) * 3 / 8;
     let right_width = width.saturating_sub(left_width + 5);
     let mut left = vec![("The agent said".to_owned(), theme.heading)];
     left.extend(report.iter().flat_map(|part| wrap::words(part, left_width)).map(|line| (line, Style::new())));
     let mut right = vec![vec![Span::styled("checkrein found", theme.heading)]];
-    for finding in findings {
+    let mut selected_row = None;
+    for (position, finding) in findings.iter().enumerate() {
+        if selected == Some(position) {
+            selected_row = Some(right.len());
+        }
         for (index, line) in wrap::words(&finding.text, right_width).into_iter().enumerate() {
             let symbol = if index == 0 { finding.tone.symbol() } else { " " };
             right.push(vec![Span::styled(format!("{symbol} "), theme.tone(finding.tone)), line.into()]);
@@ -107,7 +133,8 @@ fn side_by_side(report: &[String], findings: &[SummaryLine], width: usize, theme
     }
     let row = |index: usize| {
         let (text, style) = left.get(index).cloned().unwrap_or_default();
-        let start = [Span::styled(wrap::fit(&text, left_width), style), Span::styled(" │ ", theme.border)];
+        let cursor = Span::styled(if selected_row == Some(index) { "▸" } else { " " }, theme.key);
+        let start = [Span::styled(wrap::fit(&text, left_width), style), Span::styled(" │", theme.border), cursor];
         start.into_iter().chain(right.get(index).cloned().unwrap_or_default()).collect()
     };
     (0..left.len().max(right.len())).map(row).collect()

@@ -13,7 +13,8 @@ use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab};
 use crate::describe::summary;
 use crate::domain::agent::attention::AgentState;
-use crate::domain::run::{Phase, Run, Stage};
+use crate::domain::operation::OperationRequest;
+use crate::domain::run::{Phase, Run, Stage, verdict};
 use crate::domain::text;
 use crate::engine::{TaskStatus, why_force_is_needed};
 
@@ -209,6 +210,7 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
             let mut warnings: Vec<_> = objections.map(ToString::to_string).collect();
             if run.has_undecided_change() {
                 warnings.extend(run.flags().iter().map(|flag| format!("Flagged: {flag}.")));
+                warnings.extend(run.proof().all_tests().map(|tests| format!("Tests: {}.", tests.describe())));
             }
             (summary::headline(run), summary::reason(run).map_or(warnings.join("\n"), str::to_owned))
         }
@@ -266,6 +268,13 @@ fn live_operation_text(run: &Run, project: &str) -> Option<(String, String)> {
     }
     if let Some(reason) = run.apply_refusal() {
         return Some(("not applied".into(), reason.into()));
+    }
+    if let Some(findings) = run.findings_before_write()
+        && run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
+    {
+        let failures = verdict::failures(findings);
+        let heading = if failures.is_empty() { "the checks pass so far" } else { "the checks fail so far" };
+        return Some((heading.into(), failures.join("; ")));
     }
     let heading = if !run.steps().is_empty() {
         format!("{} applied", text::count(run.steps().len(), "step"))

@@ -200,6 +200,7 @@ pub fn run_symbol(run: &Run, theme: &Theme) -> (&'static str, Style) {
         _ if run.ending() == Some(Ending::Killed) || matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)) => {
             ("-", theme.faint)
         }
+        _ if summary::is_held(run) => ("~", theme.doubt),
         Some(Verdict::Verified) => ("✓", theme.good),
         Some(Verdict::Unchecked) => ("~", theme.doubt),
         _ => ("✗", theme.bad),
@@ -209,7 +210,8 @@ pub fn run_symbol(run: &Run, theme: &Theme) -> (&'static str, Style) {
 /// Returns the symbol and style of a task. The help explains each symbol.
 pub fn task_symbol(status: &TaskStatus, theme: &Theme) -> (&'static str, Style) {
     let run = status.representative_run();
-    let is_verified = run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced());
+    let is_verified =
+        run.is_some_and(|run| run.verdict() == Some(Verdict::Verified) && !run.is_forced() && !summary::is_held(run));
     match (TaskGroup::of(status), status.task.state) {
         _ if status.paused => ("‖", theme.doubt),
         _ if !status.gates.is_empty() || status.needs_user => ("?", theme.gate),

@@ -27,6 +27,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Paragraph};
 use unicode_width::UnicodeWidthStr;
 
+pub use self::checks::row_of_finding_output;
 use super::actions::ConsoleAction;
 use super::state::{ConsoleState, Tab, View};
 use super::theme::Theme;

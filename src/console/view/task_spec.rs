@@ -89,7 +89,8 @@ fn done_conditions(Task { spec, .. }: &Task) -> Vec<(&'static str, String)> {
         conditions.push(("setup", setup.clone()));
     }
     for check in &spec.checks {
-        conditions.push((if check.optional { "may pass" } else { "passes" }, check.run.clone()));
+        let remark = if check.hidden { " (hidden from the agent)" } else { "" };
+        conditions.push((if check.optional { "may pass" } else { "passes" }, format!("{}{remark}", check.run)));
     }
     conditions.extend(spec.reviewers.iter().map(|reviewer| ("reviewed by", reviewer.name.clone())));
     conditions

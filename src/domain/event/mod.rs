@@ -14,8 +14,10 @@ use super::model::TokenCounts;
 use super::path::RelPath;
 use super::review::{ChangeSelection, ReviewResult};
 use super::role::{Decision, Role};
-use super::run::{AgentReport, CheckResult, Denial, Ending, ExitStatus, Judgement, Stage, Verdict};
-use super::task::TaskSpec;
+use super::run::{
+    AgentReport, CheckResult, ComparedTree, Denial, Ending, ExitStatus, Judgement, Proof, Stage, TestCounts, Verdict,
+};
+use super::task::{Check, TaskSpec};
 
 /// An event with its number, its time and its hash in the run's chain.
 #[derive(Debug, Clone, Serialize)]
@@ -165,6 +167,27 @@ pub enum Event {
     },
     Check {
         result: CheckResult,
+    },
+    /// A check ran on a tree that the change is compared with. The end of its output is kept if it failed.
+    Comparison {
+        tree: ComparedTree,
+        check: String,
+        exit_code: Option<i32>,
+        tests: Option<TestCounts>,
+        millis: u64,
+        cached: bool,
+        output: String,
+    },
+    /// What the tests prove. This comes with a verdict, and again after any comparisons that follow it.
+    Proof {
+        proof: Box<Proof>,
+    },
+    /// The user asked for the checks to run again.
+    VerifyRequested,
+    /// The user replaced the task's setup and checks with these.
+    ChecksReplaced {
+        setup: Option<String>,
+        checks: Vec<Check>,
     },
     Verdict {
         verdict: Verdict,

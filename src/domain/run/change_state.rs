@@ -34,6 +34,8 @@ pub(super) struct ChangeRecord {
     pub was_forced: bool,
     pub has_forced_step: bool,
     pub completed_operations: u32,
+    #[serde(skip_serializing_if = "crate::domain::is_default")]
+    pub was_verified_again: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -177,8 +179,28 @@ impl Run {
         self.change.size
     }
 
-    pub fn flags(&self) -> &[ChangeFlag] {
-        &self.change.flags
+    /// Returns the flags of the change's files.
+    pub fn file_flags(&self) -> Vec<ChangeFlag> {
+        self.proof().relax(&self.change.flags)
+    }
+
+    /// Returns the holds that come from the change's tests, followed by the flags of its files.
+    pub fn flags(&self) -> Vec<ChangeFlag> {
+        [self.proof().holds(), self.file_flags()].concat()
+    }
+
+    /// Returns the first reason why nothing may follow from the verdict without the user, if there is one.
+    pub fn first_hold(&self) -> Option<ChangeFlag> {
+        self.proof().first_hold(&self.change.flags)
+    }
+
+    /// Returns whether the user has had the checks run again after the agent ended.
+    pub fn was_verified_again(&self) -> bool {
+        self.change.was_verified_again
+    }
+
+    pub fn mark_verified_again(&mut self) {
+        self.change.was_verified_again = true;
     }
 
     pub fn reviews(&self) -> &[ReviewResult] {

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Proof, TestCounts};
 use crate::domain::change::Digest;
+use crate::domain::is_default;
 
 /// Everything that a verdict is based on.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,8 @@ pub struct Findings {
     /// The startup results of the services that ran beside the checks.
     pub services: Vec<CheckResult>,
     pub checks: Vec<CheckResult>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub proof: Proof,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,10 +43,15 @@ pub struct DeliverableResult {
 pub struct CheckResult {
     pub name: String,
     pub optional: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hidden: bool,
     pub exit_code: Option<i32>,
     /// How the check failed, or `None` if it passed.
     pub failure: Option<String>,
     pub millis: u64,
+    /// This is `None` if the check has no test report.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tests: Option<TestCounts>,
     /// The blob that holds the check's output.
     pub output: Digest,
 }

@@ -9,6 +9,7 @@ mod lifecycle;
 mod observations;
 mod operations;
 mod outcome;
+mod proof;
 #[cfg(test)]
 pub mod tests;
 pub mod verdict;
@@ -33,6 +34,10 @@ pub use lifecycle::PublishedPort;
 pub use observations::{Denial, Limiter, Observations, Overlap};
 use outcome::Outcome;
 pub use outcome::{AgentReport, Ending, ExitStatus, Judgement, RunEnd, Verdict};
+pub use proof::{
+    CUT_SHORT, ChangePlace, ComparedTree, ComparisonProgress, FindingEffect, HIDDEN_CHECK_FAILED, Proof, ProofFinding,
+    TestCounts, TestSummary,
+};
 
 /// Why an operation is refused when its live run ends before the operation is carried out.
 pub const RUN_ENDED_FIRST: &str = "the run ended first";
@@ -152,10 +157,10 @@ impl Run {
         }
     }
 
-    /// Records a verdict, which replaces any earlier one. An undecided change that passes becomes verified.
+    /// Records a verdict, which replaces any earlier one. An undecided change is verified if it passes.
     pub fn record_verdict(&mut self, judgement: Judgement, inspection: Inspection) {
-        if judgement == Judgement::Verified && self.has_undecided_change() {
-            self.change.state.set_verified(true);
+        if self.has_undecided_change() {
+            self.change.state.set_verified(judgement == Judgement::Verified);
         }
         self.outcome.judge(judgement, inspection);
     }
@@ -187,6 +192,7 @@ impl Run {
     /// do it.
     pub fn finish(&mut self, now: Timestamp) {
         self.refuse_operation(RUN_ENDED_FIRST.into(), now);
+        self.stop_comparing();
         self.lifecycle.finish(now);
     }
 

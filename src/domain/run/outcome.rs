@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Findings, Inspection, Run};
+use super::{ComparisonProgress, FindingEffect, Findings, Inspection, Proof, Run};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -146,9 +146,17 @@ impl Run {
         self.outcome.end()?.exit
     }
 
-    /// Returns why the run was rejected, or else why it ended as it did.
+    /// Returns why the run was rejected or its checks proved nothing, or else why it ended as it did.
     pub fn reason(&self) -> Option<&str> {
-        self.judgement().and_then(Judgement::rejection).or_else(|| self.outcome.end()?.reason.as_deref())
+        match self.judgement() {
+            Some(Judgement::Rejected { reason }) => Some(reason),
+            Some(Judgement::Unchecked { why: Some(why) })
+                if self.proof().with_effect(FindingEffect::Uncheck).next().is_some() =>
+            {
+                Some(why)
+            }
+            _ => self.outcome.end()?.reason.as_deref(),
+        }
     }
 
     /// See [`RunEnd::was_disturbed`].
@@ -185,6 +193,12 @@ impl Run {
         matches!(self.verdict(), Some(Verdict::Verified | Verdict::Unchecked))
     }
 
+    /// Returns whether the checks ran on the change as it is, and none of them rejected it.
+    pub fn has_passed_checks(&self) -> bool {
+        let has_doubts = self.proof().with_effect(FindingEffect::Uncheck).next().is_some();
+        self.verdict() == Some(Verdict::Verified) || (self.verdict() == Some(Verdict::Unchecked) && has_doubts)
+    }
+
     /// Returns what checkrein found in the change. This is empty until the change has been inspected.
     pub fn inspection(&self) -> &Inspection {
         match &self.outcome {
@@ -201,6 +215,29 @@ impl Run {
         &self.inspection().findings
     }
 
+    pub fn proof(&self) -> &Proof {
+        &self.findings().proof
+    }
+
+    /// Returns whether the run has its verdict, and its runner is making the comparisons that can only hold the change.
+    pub fn is_comparing(&self) -> bool {
+        self.proof().progress == ComparisonProgress::Running
+    }
+
+    /// Records that the remaining comparisons will not be made. The change is then held.
+    pub fn stop_comparing(&mut self) {
+        if self.is_comparing() {
+            self.record_proof(Proof { progress: ComparisonProgress::CutShort, ..self.proof().clone() });
+        }
+    }
+
+    /// Replaces the proof that goes with the verdict, after more comparisons.
+    pub fn record_proof(&mut self, proof: Proof) {
+        if let Outcome::Judged { inspection, .. } = &mut self.outcome {
+            inspection.findings.proof = proof;
+        }
+    }
+
     /// Records the agent's report. A later report replaces an earlier one.
     pub fn record_report(&mut self, report: AgentReport) {
         self.report = Some(report);
@@ -213,6 +250,13 @@ impl Run {
         self.outcome.set_end(RunEnd { ending, reason: Some(reason), ..earlier });
     }
 
+    /// Takes back an [`Self::abort`] that came only after the agent had ended as `ending`.
+    pub fn restore_ending(&mut self, ending: Ending) {
+        if let Some(end) = self.outcome.end().cloned() {
+            self.outcome.set_end(RunEnd { ending, reason: None, must_be_redone: false, ..end });
+        }
+    }
+
     /// Sets whether the next run starts where this one did, rather than from this run's change.
     pub fn set_must_be_redone(&mut self, must_be_redone: bool) {
         if let Outcome::Ended { end, .. } | Outcome::Judged { end, .. } = &mut self.outcome {
@@ -221,7 +265,8 @@ impl Run {
     }
 
     /// Records the inspection of an edited change whose run gets no verdict.
-    pub fn record_inspection(&mut self, new_inspection: Inspection) {
+    pub fn record_inspection(&mut self, mut new_inspection: Inspection) {
+        new_inspection.findings.proof.progress = ComparisonProgress::Done;
         if let Outcome::Ended { inspection, .. } = &mut self.outcome {
             *inspection = Some(new_inspection);
         }

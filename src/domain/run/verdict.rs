@@ -1,6 +1,9 @@
 //! Decides the verdict, which is checkrein's own judgement of a run whose agent has ended.
 
-use super::{DeliverableResult, Denial, Ending, Findings, Inspection, Judgement, Run, Stage};
+use super::{
+    CheckResult, DeliverableResult, Denial, Ending, FindingEffect, Findings, HIDDEN_CHECK_FAILED, Inspection,
+    Judgement, Run, Stage,
+};
 use crate::domain::change::{Change, Digest};
 use crate::domain::task::TaskSpec;
 use crate::domain::text;
@@ -9,6 +12,8 @@ use crate::domain::text;
 pub const NO_SETUP_REASON: &str = "changed and the task has no `setup` to install from it";
 /// The rejection reason for a run that reported `done` with an empty change. Lessons recognize this text too.
 pub const EMPTY_CHANGE_REASON: &str = "it said done, and changed nothing";
+/// The start of the reason why an action that waits for verified work does not run for a held change.
+pub const ACTION_WITHHELD: &str = "the change is held";
 const LOCKFILES: [&str; 9] = [
     "Cargo.lock",
     "package-lock.json",
@@ -43,6 +48,14 @@ pub fn judge(spec: &TaskSpec, inspection: &Inspection, denials: &[Denial], chang
     let mut causes = inspection.objections.clone();
     causes.extend(failures(findings));
     if causes.is_empty() {
+        let unproved =
+            findings.proof.with_effect(FindingEffect::Uncheck).map(|finding| finding.public_text().to_owned());
+        let withheld =
+            findings.deliverables.iter().filter(|result| is_withheld(result)).map(DeliverableResult::describe);
+        let doubts: Vec<_> = unproved.chain(withheld).collect();
+        if !doubts.is_empty() {
+            return Judgement::Unchecked { why: Some(doubts.join("; ")) };
+        }
         let is_checked = !findings.deliverables.is_empty() || findings.checks.iter().any(|check| !check.optional);
         return if is_checked { Judgement::Verified } else { Judgement::Unchecked { why: None } };
     }
@@ -77,21 +90,51 @@ pub fn check_required_actions(required: &[String], runs: &[Run], findings: &mut 
     }
 }
 
-/// Describes each missing deliverable, and each required setup command, service or check that failed.
+/// Returns whether a required action did not run only because the change is held, which is no fault of the agent's.
+fn is_withheld(result: &DeliverableResult) -> bool {
+    result.is_action && result.problem.as_ref().is_some_and(|problem| problem.contains(ACTION_WITHHELD))
+}
+
+/// Describes each missing deliverable, followed by the [`check_failures`].
 pub fn failures(findings: &Findings) -> Vec<String> {
-    let missing = findings.deliverables.iter().filter(|deliverable| deliverable.problem.is_some()).map(|deliverable| {
-        format!("{}{}", if deliverable.is_action { "" } else { "deliverable " }, deliverable.describe())
-    });
-    let setup = findings
-        .setup
-        .iter()
-        .chain(&findings.services)
-        .filter(|result| !result.optional)
-        .filter_map(|result| Some(format!("{} {}", result.name, result.failure.as_ref()?)));
-    let required = findings.checks.iter().filter(|check| !check.optional);
-    let failed = required
-        .filter_map(|check| Some(format!("check `{}` {}", text::shorten(&check.name, 80), check.failure.as_ref()?)));
-    missing.chain(setup).chain(failed).collect()
+    let missing = findings.deliverables.iter().filter(|result| result.problem.is_some() && !is_withheld(result));
+    let missing =
+        missing.map(|result| format!("{}{}", if result.is_action { "" } else { "deliverable " }, result.describe()));
+    missing.chain(check_failures(findings)).collect()
+}
+
+/// Describes each required setup command, service or check that failed, and what their tests show to be wrong. An agent
+/// may come to read this, so it says nothing about a hidden check but that one failed.
+pub fn check_failures(findings: &Findings) -> Vec<String> {
+    let mut failures = Vec::new();
+    for result in findings.setup.iter().chain(&findings.services).filter(|result| !result.optional) {
+        if let Some(failure) = &result.failure {
+            failures.push(format!("{} {failure}", result.name));
+        }
+    }
+    let mut has_hidden_failure = false;
+    for check in findings.checks.iter().filter(|check| !check.optional && !is_excused(findings, check)) {
+        match &check.failure {
+            Some(_) if check.hidden => has_hidden_failure = true,
+            Some(failure) => failures.push(format!("check `{}` {failure}", text::shorten(&check.name, 80))),
+            None => {}
+        }
+    }
+    for finding in findings.proof.with_effect(FindingEffect::Reject) {
+        has_hidden_failure |= finding.is_hidden;
+        if !finding.is_hidden {
+            failures.push(finding.text.clone());
+        }
+    }
+    if has_hidden_failure {
+        failures.push(HIDDEN_CHECK_FAILED.into());
+    }
+    failures
+}
+
+/// Returns whether a check failed only by tests that do not count against the change.
+pub fn is_excused(findings: &Findings, check: &CheckResult) -> bool {
+    findings.proof.excuses_failed_tests && check.tests.is_some_and(|tests| tests.failed > 0)
 }
 
 #[cfg(test)]
@@ -101,15 +144,17 @@ mod tests {
     use super::*;
     use crate::domain::change::FileChange;
     use crate::domain::path::RelPath;
-    use crate::domain::run::{CheckResult, Verdict};
+    use crate::domain::run::Verdict;
     use crate::domain::task::Check;
     use crate::domain::task::attempts::tests::spec;
 
     fn checked(optional: bool, failure: Option<&str>) -> (TaskSpec, Inspection) {
-        let check = Check { name: "test".into(), run: "test".into(), timeout: Duration::ZERO, optional };
+        let check = Check { optional, ..Check::new("test".into(), "test".into(), Duration::ZERO) };
         let result = CheckResult {
             name: "test".into(),
             optional,
+            hidden: false,
+            tests: None,
             exit_code: None,
             failure: failure.map(Into::into),
             millis: 0,

@@ -65,6 +65,8 @@ pub fn task_state(spec: &TaskSpec, runs: &[Run]) -> TaskState {
         Some(Ending::Lost) => faultless_failures <= FREE_RETRIES,
         // Another attempt would start without the user's edits to the change.
         _ if !latest.edited().is_empty() => false,
+        // The user asked for the checks, and not for the agent.
+        _ if latest.was_verified_again() => false,
         Some(Ending::GaveUp | Ending::Blocked | Ending::OverBudget | Ending::NotStarted) => false,
         _ => attempts_used < spec.attempts as usize,
     };
@@ -155,6 +157,7 @@ pub mod tests {
             from: None,
             services: vec![],
             features: None,
+            known_failures: Default::default(),
         }
     }
 

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::ResolvedAgent;
 pub use super::id::TaskKey;
+use super::is_default;
 use super::queue::SchedulingInfo;
 use super::review::Reviewer;
 use super::role::Role;
@@ -90,6 +91,8 @@ pub struct TaskSpec {
     /// The path of the list of features, for a long task.
     #[serde(default)]
     pub features: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known_failures: KnownFailures,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -105,6 +108,12 @@ ReportMode { Required = "required", ExitCode = "exit-code" }
 );
 
 named_enum!(ApplyMode { Ask = "ask", Auto = "auto", Earned = "earned", Never = "never" });
+
+named_enum!(
+    /// Whether tests that already fail on the base reject a change.
+    #[derive(Default)]
+    KnownFailures { #[default] Reject = "reject", Allow = "allow" }
+);
 
 /// The limits on what one run may use. `None` means that there is no limit.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -138,6 +147,15 @@ pub struct Check {
     pub run: String,
     pub timeout: Duration,
     pub optional: bool,
+    /// The path or glob of the JUnit XML files that the check writes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report: Option<String>,
+    /// Whether the check is kept from the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hidden: bool,
+    /// A directory on the host that is laid over the project for this check alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Option<PathBuf>,
 }
 
 /// A program that runs in the sandbox beside the agent, and beside the checks.
@@ -186,6 +204,23 @@ pub struct GitSetup {
     pub attributes: String,
     /// The variables by which git finds its config. They are for git on the host, and never enter a sandbox.
     pub variables: BTreeMap<String, String>,
+}
+
+impl Check {
+    /// Creates a required check that has no other settings.
+    pub fn new(name: String, run: String, timeout: Duration) -> Self {
+        Self { name, run, timeout, optional: false, report: None, hidden: false, files: None }
+    }
+
+    /// Returns whether later checks may rely on what this one leaves in their sandbox, such as a built program.
+    pub fn may_prepare_later_checks(&self) -> bool {
+        !self.optional && !self.hidden && self.files.is_none()
+    }
+
+    /// Returns whether the agent can run the check in its own sandbox.
+    pub fn is_for_agent(&self) -> bool {
+        !self.hidden && self.files.is_none()
+    }
 }
 
 impl TaskState {

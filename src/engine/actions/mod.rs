@@ -127,6 +127,11 @@ pub fn required_before_verdict(task: &Task, runs: &[Run]) -> Vec<String> {
     task.spec.actions.iter().filter(|name| !is_deferred(name)).cloned().collect()
 }
 
+/// Returns whether the run has put off any action until its work is verified.
+pub fn has_deferred(task: &Task, run: &Run) -> bool {
+    deferred_actions(task, run).next().is_some()
+}
+
 /// Runs `confirm` for each action that an earlier runner left with an unknown result. This does not wait for secrets
 /// that the scheduler has lost.
 pub fn recover(job: &Job) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Queries and commands about a run's change.
 
+use crate::config::task::ChecksReplacement;
 use crate::domain::change::{Change, ChangeSize};
 use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
@@ -8,7 +9,7 @@ use crate::domain::task::Task;
 use crate::engine::apply::diff::{self, ChangeWithContents};
 use crate::engine::apply::push::BranchPusher;
 use crate::engine::apply::{automatic, branch, changes, discard, editor, request};
-use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target};
+use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target, verify};
 use crate::error::Result;
 use crate::workspace;
 
@@ -77,12 +78,20 @@ impl Engine {
 impl Engine {
     /// Requests that the selected part of a change be written to the working tree.
     pub fn apply(&self, target: &Target, selection: ChangeSelection, force: bool) -> Result<OperationHandle> {
+        verify::request::stop_comparing(self, target)?;
         request::request_apply(self, target, force, selection)
     }
 
     /// Requests that a change be committed to a branch.
     pub fn commit_to_branch(&self, target: &Target, options: BranchOptions) -> Result<OperationHandle> {
+        verify::request::stop_comparing(self, target)?;
         branch::request(self, target, options)
+    }
+
+    /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if they were replaced
+    /// but cannot run now.
+    pub fn verify(&self, target: &Target, replacement: Option<&ChecksReplacement>) -> Result<Option<OperationHandle>> {
+        verify::request::verify(self, target, replacement)
     }
 
     /// Requests that the last apply be taken back.
@@ -103,11 +112,13 @@ impl Engine {
 
     /// Discards a change that is in review. It can still be read afterwards.
     pub fn discard(&self, target: &Target) -> Result<()> {
+        verify::request::stop_comparing(self, target)?;
         discard::discard(self, target)
     }
 
     /// Opens one file of a change in the user's editor, and makes the edit a part of the change.
     pub fn edit(&self, target: &Target, path: &RelPath) -> Result<EditResult> {
+        verify::request::stop_comparing(self, target)?;
         editor::edit(self, target, path)
     }
 }

@@ -3,7 +3,7 @@
 use super::request;
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
-use crate::domain::run::{AutoApplyHold, Run, Stage, Verdict};
+use crate::domain::run::{AutoApplyHold, Judgement, Run, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
 use crate::engine::ipc::wake;
@@ -87,8 +87,11 @@ pub fn resume_after_git(engine: &Engine) -> Result<bool> {
 
 /// Returns the first reason why the run's change must not be applied automatically.
 fn reason_not_to_apply(store: &Store, task: &Task, run: &Run) -> Result<Option<String>> {
-    let unverified = (run.verdict() != Some(Verdict::Verified)).then(|| "nothing has verified it".into());
-    let flag = run.flags().iter().find(|flag| flag.blocks_auto_apply).map(ToString::to_string);
+    let unverified = (run.verdict() != Some(Verdict::Verified)).then(|| match run.judgement() {
+        Some(Judgement::Unchecked { why: Some(why) }) => format!("nothing has verified it, since {why}"),
+        _ => "nothing has verified it".into(),
+    });
+    let flag = run.first_hold().map(|hold| hold.to_string());
     let review = run.reviews().iter().find(|review| review.approves != Some(true)).map(ToString::to_string);
     let predecessors = request::unsettled_predecessors(store, task)?;
     let predecessor = (!predecessors.is_empty()).then(|| format!("it comes after {}", text::short_list(&predecessors)));

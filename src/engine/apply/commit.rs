@@ -4,11 +4,12 @@
 use std::sync::Arc;
 
 use super::execute::{self, AvailableWork};
+use super::recheck::CheckedTree;
 use super::{branch, changes, recheck};
 use crate::domain::change::{CarriedChange, Change, commit_message};
 use crate::domain::event::Event;
 use crate::domain::review::{Branch, ChangeSelection};
-use crate::domain::run::{Run, RunKey, Stage, Verdict};
+use crate::domain::run::{Run, RunKey, Stage};
 use crate::domain::task::attempts;
 use crate::domain::text;
 use crate::engine::runner::base_snapshot::BaseRebuilder;
@@ -198,12 +199,13 @@ fn check_commit(job: &Job, run: &Run, result: Base, change: &Change, is_whole: b
     let source_without_change = result.source_digest_with(&job.store.change(job.key)?.inverse());
     let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new)
         && run.start.source == Some(source_without_change);
-    if (run.verdict() == Some(Verdict::Verified) && is_whole && is_same) || !execute::requires_passing_checks(job, run)
-    {
+    if (run.has_passed_checks() && is_whole && is_same) || !execute::requires_passing_checks(job, run)? {
         return Ok(());
     }
     let includes_deliverables = is_whole && !run.is_live();
-    let failures = recheck::failures(job, &Arc::new(result), change, &Change::default(), &[], includes_deliverables)?;
+    let tree =
+        CheckedTree { base: &Arc::new(result), merged: &Change::default(), without_change: Some(&change.inverse()) };
+    let failures = recheck::failures(job, tree, change, &[], includes_deliverables)?;
     if !failures.is_empty() {
         return Err(Error::refused(format!(
             "on top of the commit {parent:.10} the change fails: {}",

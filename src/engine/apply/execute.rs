@@ -1,8 +1,11 @@
 //! Carrying out a run's pending operation. A finished run gets a runner for this, and a live run uses a second thread.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 
-use super::{automatic, changes, commit, judge_edit, recheck, request, working_tree};
+use super::recheck::CheckedTree;
+use super::{automatic, changes, commit, recheck, request, working_tree};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationRequest};
@@ -17,6 +20,7 @@ use crate::logging;
 use crate::workspace::apply::Applier;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::collect::CollectMode;
+use crate::workspace::merge;
 
 /// The work of a run that can be applied or committed to a branch.
 pub struct AvailableWork {
@@ -83,7 +87,8 @@ fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
         OperationRequest::Branch { selection, name, message, .. } => {
             commit::commit(job, &available_work(job)?, selection, name, message.clone())
         }
-        OperationRequest::Recheck => judge_edit::check(job),
+        OperationRequest::Verify if job.run()?.is_live() => verify_snapshot(job),
+        OperationRequest::Recheck | OperationRequest::Verify => verify::again::judge(job),
     }
 }
 
@@ -91,6 +96,17 @@ fn apply(job: &Job, selection: &ChangeSelection) -> Result<()> {
     let run = job.run()?;
     let change = if run.is_live() { available_work(job)?.change } else { rounds::unapplied_change(&job.store, &run)? };
     working_tree::apply(job, &change, selection)
+}
+
+/// Runs the checks on what a live agent has written so far, merged with the project as an apply would merge it.
+fn verify_snapshot(job: &Job) -> Result<()> {
+    let change = available_work(job)?.change;
+    let (base, _) = Base::snapshot(&job.project, job.holder)?;
+    let merged = merge::merge_onto(&job.project.open()?, &job.project, &change, &job.blobs)?;
+    // The operation has done its job whatever the checks say, and their results are stored with it.
+    let tree = CheckedTree { base: &Arc::new(base), merged: &merged, without_change: None };
+    recheck::failures(job, tree, &change, &[], false)?;
+    job.update(|run| run.complete_operation(Timestamp::now()))
 }
 
 /// Reads the run's work. For a live run this collects what the agent has written so far, and judges it by the role as
@@ -121,6 +137,6 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
 }
 
 /// Returns whether the checks must have passed on exactly the files that the pending operation writes.
-pub fn requires_passing_checks(job: &Job, run: &Run) -> bool {
-    !run.is_forced() && (run.verdict() == Some(Verdict::Verified) || job.task.spec.is_checked())
+pub fn requires_passing_checks(job: &Job, run: &Run) -> Result<bool> {
+    Ok(!run.is_forced() && (run.verdict() == Some(Verdict::Verified) || job.current_spec()?.is_checked()))
 }

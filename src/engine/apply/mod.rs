@@ -11,7 +11,6 @@ pub mod discard;
 pub mod edit;
 pub mod editor;
 pub mod execute;
-mod judge_edit;
 mod live_worker;
 pub mod push;
 pub mod reapply;

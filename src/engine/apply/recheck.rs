@@ -1,60 +1,80 @@
-//! Runs the checks on exactly the files that an apply or a commit to a branch is about to write. The re-check
-//! operation, which follows the user's edit, is in `judge_edit.rs`.
+//! Runs the checks on exactly the files that an apply or a commit to a branch is about to write. The operations that
+//! give a change a new verdict are in `verify/again.rs`.
 
 use std::sync::Arc;
 
 use crate::domain::change::{Change, FileChange};
-use crate::domain::run::{Run, verdict};
+use crate::domain::event::Event;
+use crate::domain::operation::OperationRequest;
+use crate::domain::run::{FindingEffect, Run, Verdict, verdict};
 use crate::domain::task::Check;
 use crate::engine::rounds;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::checks::{ExaminedChange, examine};
+use crate::engine::verify::checks;
+use crate::engine::verify::examination::{Depth, ExaminedChange, examine};
 use crate::error::Result;
 use crate::workspace::base::Base;
 
 /// An apply also runs the checks of other tasks that were applied after its run started. This is the most such tasks.
 const MAX_OTHER_CHANGES: u32 = 10;
 
-/// Runs the task's checks and `other_checks` on `base` with `merged` applied, and returns what failed. `merged` is
-/// `change` after merging it with `base`. The deliverables count only if `is_whole` is set.
+/// The files that are about to be written, as a base and a change to it.
+pub struct CheckedTree<'a> {
+    pub base: &'a Arc<Base>,
+    /// The run's change after merging it with `base`. It is empty if `base` includes the change.
+    pub merged: &'a Change,
+    /// If `base` includes the change, this takes it out again.
+    pub without_change: Option<&'a Change>,
+}
+
+/// Runs the task's checks and `other_checks` on `tree`, and returns what failed. The deliverables count only if
+/// `is_whole` is set.
 pub fn failures(
     job: &Job,
-    base: &Arc<Base>,
+    tree: CheckedTree<'_>,
     change: &Change,
-    merged: &Change,
     other_checks: &[Check],
     is_whole: bool,
 ) -> Result<Vec<String>> {
+    let CheckedTree { base, merged, without_change } = tree;
     let in_result = |file: &FileChange| merged.file(&file.path).unwrap_or(file).clone();
     let delivered = Change::from_files(change.files.iter().map(in_result).collect());
     let run = job.run()?;
     let own_checks = rounds::checks(job, &run)?;
-    let mut findings = examine(
-        job,
-        base,
-        ExaminedChange { for_checks: merged, for_deliverables: &delivered },
-        &[&own_checks[..], other_checks].concat(),
-    )?;
     // Another task's check counts against this change only if the check passes without the change.
+    let not_counted_yet = other_checks.iter().map(|check| Check { optional: true, ..check.clone() });
+    let all_checks: Vec<_> = own_checks.into_iter().chain(not_counted_yet).collect();
+    let examined = ExaminedChange { for_checks: merged, for_deliverables: &delivered, compared_with: without_change };
+    let mut findings = examine(job, base, examined, &all_checks, Depth::FailuresOnly)?;
     let has_failed =
         |check: &&Check| findings.checks.iter().any(|result| result.name == check.name && result.failure.is_some());
     let failed_others: Vec<_> = other_checks.iter().filter(has_failed).cloned().collect();
     if !failed_others.is_empty() {
-        let nothing = Change::default();
-        let without =
-            examine(job, base, ExaminedChange { for_checks: &nothing, for_deliverables: &nothing }, &failed_others)?
-                .checks;
-        let fails_anyway = |name: &String| {
-            failed_others.iter().any(|check| check.name == *name)
-                && !without.iter().any(|result| result.name == *name && result.failure.is_none())
-        };
-        findings.checks.retain(|check| !fails_anyway(&check.name));
+        let without = checks::run_on_tree(job, base, &Change::default(), &failed_others)?.outcomes;
+        for (check, _) in failed_others.iter().zip(without).filter(|(_, outcome)| !outcome.has_passed()) {
+            findings.checks.retain(|result| result.name != check.name);
+        }
     }
+    for result in &mut findings.checks {
+        result.optional &= !other_checks.iter().any(|check| check.name == result.name);
+    }
+    // Only the task's own failed tests have been compared with the base.
+    let is_other_failing =
+        failed_others.iter().any(|check| findings.checks.iter().any(|result| result.name == check.name));
+    findings.proof.excuses_failed_tests &= !is_other_failing;
     if !is_whole || !run.completes_task() {
         findings.deliverables.clear();
     }
-    let failures = verdict::failures(&findings);
-    job.update(|run| run.record_recheck(findings))?;
+    let mut failures = verdict::failures(&findings);
+    // The user who applies an unchecked change knows that the checks do not vouch for it.
+    if run.verdict() != Some(Verdict::Unchecked) {
+        failures.extend(findings.proof.with_effect(FindingEffect::Uncheck).map(|finding| finding.public_text().into()));
+    }
+    if run.pending_operation_request() == Some(&OperationRequest::AutomaticApply) {
+        failures.extend(findings.proof.holds().iter().map(ToString::to_string));
+    }
+    let proof = (!findings.proof.findings.is_empty()).then(|| Event::Proof { proof: Box::new(findings.proof.clone()) });
+    job.update_with_events(proof, |run| run.record_recheck(findings))?;
     Ok(failures)
 }
 
@@ -71,6 +91,7 @@ pub fn failure_hint(run: &Run) -> &'static str {
 /// without those changes.
 pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
     let run = job.run()?;
+    let own_checks = job.current_spec()?.checks;
     let mut checks = Vec::<Check>::new();
     for other in job.store.applied_since(&job.task.project, run.started_at, MAX_OTHER_CHANGES)? {
         let task = job.store.task(other.task)?;
@@ -81,7 +102,7 @@ pub fn checks_applied_since(job: &Job) -> Result<Vec<Check>> {
             continue;
         }
         for check in task.spec.checks.into_iter().filter(|check| !check.optional) {
-            if !job.task.spec.checks.iter().chain(&checks).any(|known| known.run == check.run) {
+            if !own_checks.iter().chain(&checks).any(|known| known.run == check.run) {
                 checks.push(Check { name: format!("{} (of {})", check.name, task.id), ..check });
             }
         }

@@ -177,7 +177,7 @@ pub fn request_undo(engine: &Engine, target: &Target) -> Result<OperationHandle>
 
 impl OperationHandle {
     /// Wakes the scheduler and the run's runner, so that one of them picks up the operation.
-    pub(super) fn wake_runner(self, engine: &Engine) -> Result<Self> {
+    pub(in crate::engine) fn wake_runner(self, engine: &Engine) -> Result<Self> {
         spawn::ensure_scheduler(&engine.paths)?;
         LiveDirectory::of(&engine.paths, self.run).wake();
         keys::offer_missing(engine);
@@ -329,6 +329,8 @@ pub fn require_undecided_change<'a>(task: &Task, run: Option<&'a Run>) -> Result
     let name = run.map_or_else(|| task.id.clone(), |run| task.run_id(run.number));
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
+        // A request cuts the comparisons short before it is stored.
+        Some(run) if run.is_comparing() && run.has_undecided_change() => Ok(run),
         Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_undecided_change() => Ok(run),
         Some(run) if run.awaits_approval() && task.state.is_active() => {
             Err(refuse("waits for your approval").hint("see `checkrein gates`"))

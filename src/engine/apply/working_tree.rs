@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::recheck::CheckedTree;
 use super::{automatic, changes, execute, recheck, request};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::ChangeSelection;
-use crate::domain::run::{Run, Stage, Verdict};
+use crate::domain::run::{Run, Stage};
 use crate::domain::text;
 use crate::engine::runner::job::Job;
 use crate::engine::store::Store;
@@ -153,12 +154,12 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
         if is_partial && merged.files.is_empty() {
             return Err(Error::refused("that part is in the project already"));
         }
-        if execute::requires_passing_checks(job, run) {
+        if execute::requires_passing_checks(job, run)? {
             let (base, _) = Base::snapshot(&job.project, job.holder)?;
             let source = base.source_digest();
             let is_checked = match &rechecked {
                 Some((checked_source, checked)) => *checked_source == source && *checked == merged,
-                None => run.verdict() == Some(Verdict::Verified) && run.start.source == Some(source) && !is_partial,
+                None => run.has_passed_checks() && run.start.source == Some(source) && !is_partial,
             };
             let next = if is_checked { "the checks have passed on this result" } else { "the result must be checked" };
             tracing::debug!(files = merged.files.len(), "merged the change with the project, and {next}");
@@ -190,7 +191,8 @@ fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Chan
     let other_checks = recheck::checks_applied_since(job)?;
     let is_whole = !is_partial && !run.is_live() && run.steps().is_empty();
     let has_project_changed = run.start.source != Some(base.source_digest());
-    let failures = recheck::failures(job, &Arc::new(base), change, merged, &other_checks, is_whole)?;
+    let tree = CheckedTree { base: &Arc::new(base), merged, without_change: None };
+    let failures = recheck::failures(job, tree, change, &other_checks, is_whole)?;
     if failures.is_empty() {
         return Ok(());
     }

@@ -24,6 +24,8 @@ pub struct EventWriter {
     queue: Arc<Mutex<EventQueue>>,
     /// Wakes the writing thread. The first event of a batch sends `None`, and a flush sends a channel for the result.
     wake_sender: Sender<Option<Sender<Result<()>>>>,
+    /// Says which events this handle records. It drops the others.
+    should_record: fn(&Event) -> bool,
 }
 
 #[derive(Default)]
@@ -42,11 +44,19 @@ impl EventWriter {
         let shared_queue = queue.clone();
         thread::spawn("event-writer", move || write_batches(&paths, run, &shared_queue, &wake_receiver))
             .cannot("start the event writer")?;
-        Ok(Self { queue, wake_sender })
+        Ok(Self { queue, wake_sender, should_record: |_| true })
+    }
+
+    /// Returns a handle that records only the events for which `should_record` is true.
+    pub fn keeping_only(&self, should_record: fn(&Event) -> bool) -> Self {
+        Self { should_record, ..self.clone() }
     }
 
     /// Queues an event without waiting for the store.
     pub fn record(&self, event: Event) {
+        if !(self.should_record)(&event) {
+            return;
+        }
         let mut queue = lock(&self.queue);
         queue.events.push((Timestamp::now(), event));
         queue.unstored += 1;

@@ -13,6 +13,7 @@ use crate::domain::run::{Run, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::wake;
+use crate::engine::verify::cache;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::ProcessInfo;
 use crate::workspace::base;
@@ -216,6 +217,7 @@ fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
     for path in unneeded_in(paths.workspaces()).chain(unneeded_in(paths.state.join("kept"))) {
         let _ = remove_tree(&path);
     }
+    cache::clean_up(paths, keep);
     for project in fs::read_dir(paths.bases()).into_iter().flatten().flatten() {
         let _ = base::clean_up(&project.path(), keep, is_in_use);
     }

@@ -28,7 +28,8 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
         format!("{worker} worked on it under the role {}{duration}.{usage_sentence}", inline_code(&task.role.name)),
         "## What checkrein found".into(),
     ];
-    let findings = summary::finding_lines(run);
+    // An agent may read a pull request, so this leaves out what hidden checks found.
+    let findings = summary::finding_lines_for_agent(run);
     let bullets: Vec<_> =
         findings.iter().map(|finding| format!("- {} {}", finding.tone.symbol(), inline_code(&finding.text))).collect();
     parts.push(bullets.join("\n"));

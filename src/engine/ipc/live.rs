@@ -8,7 +8,7 @@ use std::{fs, io};
 use super::lease::Lease;
 use super::wake;
 use crate::config::paths::Paths;
-use crate::domain::run::RunKey;
+use crate::domain::run::{ComparedTree, RunKey};
 use crate::os::flag::FlagFile;
 use crate::os::process::{PidFile, ProcessId};
 
@@ -19,14 +19,43 @@ pub struct LiveDirectory {
     directory: PathBuf,
 }
 
-/// One of a runner's two working threads, each with its own sandbox. The second applies changes while the agent works.
+/// One of a runner's working threads, each with its own sandbox.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RunnerThread {
     Main,
+    /// Applies changes while the agent works.
     LiveApply,
+    /// Runs the checks on a tree that the main thread compares the change with.
+    Comparison(ComparedTree),
+    /// Runs the checks on the base of an apply while the agent works.
+    LiveApplyComparison,
 }
 
-const RUNNER_THREADS: [RunnerThread; 2] = [RunnerThread::Main, RunnerThread::LiveApply];
+const RUNNER_THREADS: [RunnerThread; 6] = [
+    RunnerThread::Main,
+    RunnerThread::LiveApply,
+    RunnerThread::Comparison(ComparedTree::Base),
+    RunnerThread::Comparison(ComparedTree::OldTests),
+    RunnerThread::Comparison(ComparedTree::OldSource),
+    RunnerThread::LiveApplyComparison,
+];
+
+impl RunnerThread {
+    /// Returns the name of this thread's own version of the file `name`.
+    pub fn file_name(self, name: &str) -> String {
+        match self {
+            Self::Main => name.to_owned(),
+            Self::LiveApply => format!("side-{name}"),
+            Self::Comparison(tree) => format!("{tree}-{name}"),
+            Self::LiveApplyComparison => format!("side-base-{name}"),
+        }
+    }
+
+    /// Returns whether the thread has a socket for wake-ups. A comparison polls instead.
+    pub fn listens(self) -> bool {
+        matches!(self, Self::Main | Self::LiveApply)
+    }
+}
 
 impl LiveDirectory {
     pub fn of(paths: &Paths, key: RunKey) -> Self {
@@ -84,7 +113,7 @@ impl LiveDirectory {
 
     /// Makes the runner check its flag files, gates and pending operation again.
     pub fn wake(&self) {
-        for thread in RUNNER_THREADS {
+        for thread in RUNNER_THREADS.into_iter().filter(|thread| thread.listens()) {
             // This fails only if the thread is not listening, or has wake-ups waiting already.
             let _ = wake::send(&self.wake_socket(thread));
         }
@@ -122,7 +151,7 @@ impl LiveDirectory {
     }
 
     fn file(&self, thread: RunnerThread, name: &str) -> PathBuf {
-        self.directory.join(if thread == RunnerThread::Main { name.to_owned() } else { format!("side-{name}") })
+        self.directory.join(thread.file_name(name))
     }
 
     /// Returns the pid file for the process group in which one of the run's actions runs on the host.

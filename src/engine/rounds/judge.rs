@@ -20,7 +20,7 @@ use crate::domain::task::Check;
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::runner::job::Job;
-use crate::engine::verify::checks::{ExaminedChange, examine};
+use crate::engine::verify::examination::{Depth, ExaminedChange, examine};
 use crate::engine::verify::{self, flags};
 use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
@@ -77,9 +77,11 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
         round_judge.run_checks(&run, &mut inspection, &round, &after, &checkpoint_change, question.is_some())?;
     }
 
-    let mut judgement = verdict::judge(&job.task.spec, &inspection, &run.observed.denials, &checkpoint_change);
+    let mut judgement = verdict::judge(&job.current_spec()?, &inspection, &run.observed.denials, &checkpoint_change);
     if judgement.verdict() == Verdict::Rejected {
         question = None;
+    } else if let Some(doubt) = round_judge.doubt(&round, &judgement, &inspection)? {
+        question = Some(with_doubt(question, &round, &doubt));
     }
     if let Some(question) = &question {
         judgement = Judgement::Unchecked { why: Some(format!("{} needs your approval", question.subject)) };
@@ -211,6 +213,16 @@ impl RoundJudge<'_> {
         Some(feature_gate(subjects.join(", and "), rule, &lines))
     }
 
+    /// Returns why the round's checks are not enough to make it a checkpoint, although none of them failed.
+    fn doubt(&self, round: &Round, judgement: &Judgement, inspection: &Inspection) -> Result<Option<String>> {
+        if let Judgement::Unchecked { why: Some(why) } = judgement {
+            return Ok(Some(why.clone()));
+        }
+        // A round that marks nothing still becomes what the next round is compared with, so its tests must stand.
+        let flags = if round.marked.is_empty() { Vec::new() } else { flags::for_change(&self.own, &self.job.blobs)? };
+        Ok(inspection.findings.proof.first_hold(&flags).map(|hold| hold.to_string()))
+    }
+
     /// Runs the round's checks. The feature checks of an initializer must all fail, because a check that passes already
     /// could never show that its feature was built.
     fn run_checks(
@@ -227,13 +239,12 @@ impl RoundJudge<'_> {
             after.features.iter().filter(|feature| feature.passes || round.is_initializer()).filter_map(feature_check);
         let feature_checks: Vec<_> =
             feature_checks.map(|check| Check { optional: round.is_initializer(), ..check }).collect();
-        let checks: Vec<_> = smoke_test(job, run)
-            .into_iter()
-            .chain(job.task.spec.checks.clone())
-            .chain(feature_checks.clone())
-            .collect();
-        inspection.findings =
-            examine(job, base, ExaminedChange { for_checks: change, for_deliverables: change }, &checks)?;
+        let checks: Vec<_> =
+            smoke_test(job, run).into_iter().chain(job.current_spec()?.checks).chain(feature_checks.clone()).collect();
+        let earlier_work = self.whole.then(&self.own.inverse());
+        let examined =
+            ExaminedChange { for_checks: change, for_deliverables: change, compared_with: Some(&earlier_work) };
+        inspection.findings = examine(job, base, examined, &checks, Depth::Full)?;
         if !round.is_last() {
             inspection.findings.deliverables.clear();
         }
@@ -252,9 +263,22 @@ impl RoundJudge<'_> {
         } else if round.is_last() && !job.task.role.actions.is_empty() {
             // Deferred actions run only on a change that needs no approval.
             let verified_base: Option<&Base> = if needs_approval { None } else { Some(base) };
-            verify::run_and_check_actions(job, run, inspection, verified_base, change)?;
+            let flags = flags::for_change(&self.own, &job.blobs)?;
+            verify::run_and_check_actions(job, run, inspection, verified_base, change, &flags)?;
         }
         Ok(())
+    }
+}
+
+/// Returns the request for the user's approval of a round, with `doubt` added to what it asks already.
+fn with_doubt(question: Option<GateRequest>, round: &Round, doubt: &str) -> GateRequest {
+    let line = format!("It is held: {doubt}");
+    match question {
+        Some(question) => {
+            GateRequest { document: Some(format!("{line}\n{}", question.document.unwrap_or_default())), ..question }
+        }
+        None if round.marked.is_empty() => feature_gate("the round".into(), doubt, &[line]),
+        None => feature_gate(format!("the feature {}", text::short_list(&round.marked)), doubt, &[line]),
     }
 }
 

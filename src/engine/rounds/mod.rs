@@ -77,7 +77,7 @@ pub fn checks(job: &Job, run: &Run) -> Result<Vec<Check>> {
     let list = features::list_after(&job.blobs, run)?.unwrap_or_default();
     Ok(smoke_test(job, run)
         .into_iter()
-        .chain(job.task.spec.checks.clone())
+        .chain(job.current_spec()?.checks)
         .chain(list.passing().filter_map(feature_check))
         .collect())
 }
@@ -175,16 +175,11 @@ pub fn smoke_test(job: &Job, run: &Run) -> Option<Check> {
     }
     let script = text::command_line(&[format!("./{}", files.init)]);
     let run = format!("if [ -x {script} ]; then {script}; else \"$SHELL\" {script}; fi");
-    Some(Check { name: format!("smoke test ({})", files.init), run, timeout: CHECK_TIMEOUT, optional: false })
+    Some(Check::new(format!("smoke test ({})", files.init), run, CHECK_TIMEOUT))
 }
 
 fn feature_check(feature: &Feature) -> Option<Check> {
-    Some(Check {
-        name: format!("feature {}", feature.id),
-        run: feature.check.clone()?,
-        timeout: CHECK_TIMEOUT,
-        optional: false,
-    })
+    Some(Check::new(format!("feature {}", feature.id), feature.check.clone()?, CHECK_TIMEOUT))
 }
 
 /// Parses the feature list as `change` leaves it. The inner error says how the list is invalid, or has been altered in

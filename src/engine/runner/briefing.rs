@@ -136,7 +136,7 @@ fn end_of_output(job: &Job, output: Digest) -> String {
 
 /// Sums up an earlier run for the brief. `inherited` is the part of its change that was not its own work.
 pub fn summarize_earlier_run(job: &Job, run: &Run, inherited: &Change) -> Result<EarlierRun> {
-    let failed = summary::finding_lines(run).into_iter().filter(|finding| finding.tone != SummaryTone::Good);
+    let failed = summary::finding_lines_for_agent(run).into_iter().filter(|finding| finding.tone != SummaryTone::Good);
     let outputs = failed.filter_map(|finding| {
         let end = end_of_output(job, finding.output?);
         (!end.trim().is_empty()).then_some((finding.text, end))

@@ -20,7 +20,7 @@ use crate::domain::text;
 use crate::engine::actions::ActionDispatcher;
 use crate::engine::apply::{LiveApplyWorker, changes};
 use crate::engine::rounds;
-use crate::engine::verify::checks;
+use crate::engine::verify::{checks, examination};
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::ledger::ModelTraffic;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
@@ -103,7 +103,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     session.attach_agent(
         AgentMonitor {
             job,
-            base,
+            base: base.clone(),
             screen,
             ledger: ledger.clone(),
             brief,
@@ -124,6 +124,10 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
             return Ok(end);
         }
         session.set_brief(briefing.brief.whole());
+        // A round's checks are known only once it has marked its features.
+        if round_files.is_none() {
+            examination::start_baseline(job, &base)?;
+        }
         let commands = match commands {
             Some(commands) => commands,
             None => prepare(&briefing)?,

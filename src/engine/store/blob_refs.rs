@@ -60,6 +60,7 @@ impl Store {
         let mut named = self.contents_of_changes(run.key)?;
         named.extend(RunBlob::all_of(run).into_iter().map(RunBlob::digest));
         named.extend(run.findings().results().map(|result| result.output));
+        named.extend(run.proof().findings.iter().filter_map(|finding| finding.output));
         match named.iter().find(|digest| !referenced.contains(digest)) {
             Some(digest) => Err(Error::host(format!("it names the stored content {digest}, which has no reference"))),
             None => Ok(referenced),
@@ -76,6 +77,9 @@ impl Store {
     pub(super) fn add_event_refs(&self, run: RunKey, event: &Event) -> Result<()> {
         match event {
             Event::Check { result } | Event::Service { result } => self.add_blob_refs(run, [result.output]),
+            Event::Proof { proof } => {
+                self.add_blob_refs(run, proof.findings.iter().filter_map(|finding| finding.output))
+            }
             Event::Wrote { change } => self.add_blob_refs(run, change.contents()),
             Event::Edited { old, new, .. } => self.add_blob_refs(run, [*old, *new]),
             _ => Ok(()),
@@ -121,7 +125,7 @@ impl Store {
         if run.is_pruned() {
             return Ok(());
         }
-        let sql = "SELECT body FROM events WHERE run = ? AND kind IN ('check', 'service', 'wrote', 'edited')";
+        let sql = "SELECT body FROM events WHERE run = ? AND kind IN ('check', 'service', 'proof', 'wrote', 'edited')";
         for event in self.rows(sql, [key], |row| from_json(row, 0))? {
             self.add_event_refs(key, &event)?;
         }

@@ -9,7 +9,7 @@ use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::task::{Task, TaskKey, TaskState};
+use crate::domain::task::{Task, TaskKey, TaskSpec, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
@@ -33,6 +33,10 @@ impl Store {
   ],
  )?;
         Ok(TaskKey(self.connection.last_insert_rowid()))
+    }
+
+    pub fn set_spec(&self, key: TaskKey, spec: &TaskSpec) -> Result<()> {
+        self.execute("UPDATE tasks SET contract = ? WHERE key = ?", params![to_json(spec)?, key]).map(drop)
     }
 
     pub fn set_scheduling(&self, key: TaskKey, scheduling: &SchedulingInfo) -> Result<()> {

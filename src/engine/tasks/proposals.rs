@@ -115,6 +115,12 @@ fn parse_proposal(library: &DefinitionLibrary, proposer: &Task, name: &str, text
         return Err(Error::refused(format!("the role {} may not propose tasks", role.name))
             .hint("say what should happen in your report's --next"));
     }
+    if names_host_files(text) {
+        return Err(Error::refused(
+            "a proposed check cannot have `files`, which would come from the developer's machine",
+        )
+        .hint("remove it"));
+    }
     let mut draft = task::from_source(&TomlSource::new(name, text), &TaskFlags::default(), library)?;
     let spec = &mut draft.spec;
     if !role.propose.contains(&spec.role) {
@@ -133,4 +139,13 @@ fn parse_proposal(library: &DefinitionLibrary, proposer: &Task, name: &str, text
     }
     let (TaskNaming::Explicit(id) | TaskNaming::FromFileName(id) | TaskNaming::Generated(id)) = draft.naming.clone();
     Ok((TaskDraft { naming: TaskNaming::Explicit(id.clone()), ..draft }, id))
+}
+
+/// Returns whether a task file has a check with `files`. This is tested before the file is loaded, because even the error
+/// about a missing directory would tell the agent something about the host.
+fn names_host_files(text: &str) -> bool {
+    // A file that is not TOML is refused when it is loaded.
+    let Ok(file) = TomlSource::new("", text).parse::<toml::Table>() else { return false };
+    let checks = file.get("check").and_then(toml::Value::as_array);
+    checks.into_iter().flatten().any(|check| check.get("files").is_some())
 }

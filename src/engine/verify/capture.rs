@@ -8,6 +8,7 @@ use std::sync::mpsc::{Receiver, channel};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::os::thread;
+use crate::test_runners::output::OutputParser;
 
 /// How many bytes are kept from the start, and from the end.
 pub const HEAD_BYTES: usize = 256 * 1024;
@@ -19,16 +20,26 @@ pub struct OutputCapture {
     /// Closing this pipe tells the thread that the command has ended. A process that it left running may keep `input`
     /// open.
     running: PipeWriter,
-    output: Receiver<Vec<u8>>,
+    output: Receiver<(Vec<u8>, Option<OutputParser>)>,
 }
 
 impl OutputCapture {
     pub fn start() -> io::Result<Self> {
+        Self::spawn(None)
+    }
+
+    /// Starts a capture that also passes all of the output to `parser`.
+    pub fn start_with(parser: OutputParser) -> io::Result<Self> {
+        Self::spawn(Some(parser))
+    }
+
+    fn spawn(mut parser: Option<OutputParser>) -> io::Result<Self> {
         let (mut pipe, input) = io::pipe()?;
         let (ended, running) = io::pipe()?;
         let (sender, output) = channel();
         thread::spawn("capture", move || {
-            let _ = sender.send(read_head_and_tail(&mut pipe, &ended));
+            let output = read_head_and_tail(&mut pipe, &ended, parser.as_mut());
+            let _ = sender.send((output, parser));
             io::copy(&mut pipe, &mut io::sink())
         })?;
         Ok(Self { input, running, output })
@@ -41,16 +52,24 @@ impl OutputCapture {
 
     /// Returns the captured output. Call this once the command has ended.
     pub fn finish(self) -> Vec<u8> {
+        self.finish_with_parser().0
+    }
+
+    /// Like [`Self::finish`], but also returns the parser.
+    pub fn finish_with_parser(self) -> (Vec<u8>, Option<OutputParser>) {
         drop((self.input, self.running));
-        self.output.recv().unwrap_or_else(|_| b"[checkrein has lost this output]\n".to_vec())
+        self.output.recv().unwrap_or_else(|_| (b"[checkrein has lost this output]\n".to_vec(), None))
     }
 }
 
-fn read_head_and_tail(pipe: &mut PipeReader, ended: &PipeReader) -> Vec<u8> {
+fn read_head_and_tail(pipe: &mut PipeReader, ended: &PipeReader, mut parser: Option<&mut OutputParser>) -> Vec<u8> {
     let mut head = Vec::new();
     let mut tail = VecDeque::<u8>::new();
     let mut dropped = 0;
     follow(pipe, ended, |bytes| {
+        if let Some(parser) = &mut parser {
+            parser.feed(bytes);
+        }
         let (early, late) = bytes.split_at(bytes.len().min(HEAD_BYTES - head.len()));
         head.extend_from_slice(early);
         tail.extend(late);

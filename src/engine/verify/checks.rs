@@ -1,68 +1,145 @@
-//! Examines a change: looks for its deliverables, and runs its checks in a fresh sandbox that has nothing else from the
-//! agent.
+//! Runs checks on one tree, in a fresh sandbox that has nothing else from the agent.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::OutputCapture;
-use super::check_output;
-use crate::domain::change::{Change, FileKind};
+use super::{check_output, laid_files};
+use crate::domain::change::Change;
 use crate::domain::event::Event;
-use crate::domain::run::{CheckResult, DeliverableResult, ExitStatus, Findings};
-use crate::domain::task::{Budget, Check, Deliverable, TaskCommand};
+use crate::domain::path::RelPath;
+use crate::domain::run::{CheckResult, ExitStatus, Findings};
+use crate::domain::task::{Budget, Check, TaskCommand};
+use crate::domain::test_report::TestReport;
 use crate::domain::text;
 use crate::engine::runner::job::Job;
 use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use crate::engine::runner::session::{CommandOutcome, SandboxSession};
 use crate::error::{Error, ErrorContext, Result};
-use crate::policy::deliverables::DeliverPattern;
-use crate::sandbox::{CommandEnd, CommandStdio};
+use crate::policy::proof::{self, CheckOutcome};
+use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand};
 use crate::secrets;
+use crate::terminal::plain::PlainText;
+use crate::test_runners::output::OutputParser;
+use crate::test_runners::{CheckTraces, ReportCollector};
 use crate::workspace::base::Base;
 use crate::workspace::base::shared::SharedKind;
+use crate::workspace::overlay::rewrites;
+use crate::workspace::tree::FileTree;
 
 /// The most times that the checks run while shared paths keep changing on the host. The last time, the build
 /// directories are empty.
 const MAX_ATTEMPTS: usize = 3;
 
 const LOGGED_OUTPUT_LINES: usize = 20;
+const KEPT_OUTPUT_LINES: usize = 60;
 
-/// The change to examine, in the two forms that the checks and the deliverables need.
-pub struct ExaminedChange<'a> {
-    /// The change to apply to the base for the checks.
-    pub for_checks: &'a Change,
-    /// Each path that the run wrote, with its content in the result.
-    pub for_deliverables: &'a Change,
+/// The results of running a list of checks on one tree.
+#[derive(Default)]
+pub struct ChecksRun {
+    /// The results of the setup, the services and the checks that ran.
+    pub findings: Findings,
+    /// One outcome for each check in the list, including any that did not run.
+    pub outcomes: Vec<CheckOutcome>,
+    /// The source files that were rewritten before the last required check had ended, each with the name of the
+    /// command that did it.
+    pub rewritten: Vec<(String, RelPath)>,
 }
 
-/// Looks for the deliverables, and runs `checks` on the change. A kill of the run is returned as an error.
-pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: &[Check]) -> Result<Findings> {
-    let spec = &job.task.spec;
-    let deliverables = spec
-        .deliver
-        .iter()
-        .map(|deliverable| check_deliverable(job, deliverable, change.for_deliverables))
-        .collect::<Result<_>>()?;
-    let mut findings = Findings { deliverables, ..Findings::default() };
-    if checks.is_empty() && spec.setup.is_none() {
-        return Ok(findings);
+/// A check that has ended.
+struct EndedCheck {
+    result: CheckResult,
+    outcome: CheckOutcome,
+}
+
+/// One sandbox's share of a [`ChecksRun`].
+#[derive(Default)]
+struct SandboxRun {
+    setup: Option<CheckResult>,
+    services: Vec<CheckResult>,
+    checks: Vec<EndedCheck>,
+    rewritten: Vec<(String, RelPath)>,
+}
+
+impl ChecksRun {
+    /// Returns whether the setup or a service failed, so that some checks did not run.
+    pub fn is_cut_short(&self) -> bool {
+        self.findings.checks.len() < self.outcomes.len()
     }
-    let scratch = job.paths.checks_workspace(job.key);
+
+    pub fn duration(&self) -> Duration {
+        Duration::from_millis(self.findings.results().fold(0, |sum, result| result.millis.saturating_add(sum)))
+    }
+}
+
+/// Runs `checks` on `base` with `change` applied. They share one sandbox, except that a check with `files` gets its own.
+/// A kill of the run is returned as an error.
+pub fn run_on_tree(job: &Job, base: &Arc<Base>, change: &Change, checks: &[Check]) -> Result<ChecksRun> {
+    let ordinary: Vec<_> = checks.iter().filter(|check| check.files.is_none()).collect();
+    let needs_sandbox = !ordinary.is_empty() || checks.is_empty();
+    let shared = if needs_sandbox { run_in_sandbox(job, base, change, &ordinary)? } else { SandboxRun::default() };
+    let mut run = ChecksRun {
+        findings: Findings { setup: shared.setup, services: shared.services, ..Findings::default() },
+        outcomes: Vec::new(),
+        rewritten: shared.rewritten,
+    };
+    let mut ended_ordinary = shared.checks.into_iter();
+    for check in checks {
+        let ended = match &check.files {
+            None => ended_ordinary.next(),
+            Some(directory) => match laid_files::read(job, directory) {
+                Ok(files) => {
+                    let own = run_in_sandbox(job, base, &laid_files::lay_over(change, &files), &[check])?;
+                    if own.checks.is_empty() || !needs_sandbox {
+                        run.findings.setup = own.setup;
+                        run.findings.services = own.services;
+                    }
+                    run.rewritten.extend(own.rewritten.into_iter().filter(|(_, path)| files.file(path).is_none()));
+                    own.checks.into_iter().next()
+                }
+                Err(error) => {
+                    Some(record_check(job, check, None, Some(format!("did not run: {}", error.message)), b"")?)
+                }
+            },
+        };
+        match ended {
+            Some(EndedCheck { result, outcome }) => {
+                run.findings.checks.push(result);
+                run.outcomes.push(outcome);
+            }
+            None => {
+                let failed = run.findings.results().find(|result| result.failure.is_some());
+                let output = failed.map(|result| check_output(&job.blobs, result.output)).unwrap_or_default();
+                let end_of_output = text::last_lines(&output, KEPT_OUTPUT_LINES);
+                run.outcomes.push(CheckOutcome { end_of_output, ..CheckOutcome::default() });
+            }
+        }
+    }
+    if !job.is_comparison() {
+        job.blobs.sync().cannot("store the checks' output")?;
+    }
+    Ok(run)
+}
+
+/// Runs the checks in a new sandbox, and again if the host has meanwhile changed what that sandbox shares with it.
+fn run_in_sandbox(job: &Job, base: &Arc<Base>, change: &Change, checks: &[&Check]) -> Result<SandboxRun> {
+    let directory = job.checks_directory();
     let mut omitted = Vec::new();
-    for attempt in 1..=MAX_ATTEMPTS {
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
         job.set_activity("preparing the checks")?;
-        let purpose = SandboxPurpose::Checks { change: change.for_checks, omitted: &omitted };
-        let mut session = SandboxSession::start(job, &SandboxSpec { directory: &scratch, base, purpose })?;
-        let checked = run_checks(job, &mut session, checks, &mut findings);
+        let purpose = SandboxPurpose::Checks { change, omitted: &omitted };
+        let mut session = SandboxSession::start(job, &SandboxSpec { directory: &directory, base, purpose })?;
+        let run = run_checks(job, &mut session, base, change, checks);
         let (overlay, services) = session.end();
-        checked?;
-        findings.services = services;
+        let run = SandboxRun { services, ..run? };
 
         // Build output that the user made on the host meanwhile is newer than the change's files. A build tool in a
         // check may have taken it as up to date.
         let changed = overlay.changed_on_host(&job.project);
         if changed.is_empty() {
-            break;
+            return Ok(run);
         }
         let next = match MAX_ATTEMPTS - attempt {
             0 => "their last result stands",
@@ -70,6 +147,9 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: 
             _ => "they ran again",
         };
         job.record_run_note(format!("{} changed on the host during the checks, so {next}", text::short_list(&changed)));
+        if attempt == MAX_ATTEMPTS {
+            return Ok(run);
+        }
         if attempt + 1 == MAX_ATTEMPTS {
             let suspect = base
                 .shared()
@@ -81,40 +161,71 @@ pub fn examine(job: &Job, base: &Arc<Base>, change: ExaminedChange<'_>, checks: 
                 .collect();
         }
     }
-    job.blobs.sync().cannot("store the checks' output")?;
-    Ok(findings)
 }
 
 /// Runs `setup` and then each check. This stops early if `setup` or a service fails.
-fn run_checks(job: &Job, session: &mut SandboxSession<'_>, checks: &[Check], findings: &mut Findings) -> Result<()> {
-    let spec = &job.task.spec;
-    findings.checks.clear();
-    if let Some(run) = spec.setup.clone() {
+fn run_checks(
+    job: &Job,
+    session: &mut SandboxSession<'_>,
+    base: &Base,
+    change: &Change,
+    checks: &[&Check],
+) -> Result<SandboxRun> {
+    let written = FileTree::open(session.written_layer()).cannot("read the checks' workspace")?;
+    let mut watcher = rewrites::RewriteWatcher::start(&written, base, change).cannot("read the checks' workspace")?;
+    let mut note_rewrites = |run: &mut SandboxRun, name: &str| {
+        let paths = watcher.newly_rewritten().cannot("read the checks' workspace")?;
+        let is_source = |path: &RelPath| !proof::files::is_check_output(path, checks);
+        run.rewritten.extend(paths.into_iter().filter(is_source).map(|path| (name.to_owned(), path)));
+        Result::Ok(())
+    };
+    let mut run = SandboxRun::default();
+    if let Some(line) = job.current_spec()?.setup {
         let timeout = job.task.budget().time.unwrap_or(Duration::from_secs(3600));
-        let result = run_check(job, session, &Check { name: "setup".into(), run, timeout, optional: false })?;
-        if findings.setup.insert(result).failure.is_some() {
-            return Ok(());
+        let result = run_check(job, session, &Check::new("setup".into(), line, timeout))?;
+        if run.setup.insert(result).failure.is_some() {
+            return Ok(run);
         }
+        note_rewrites(&mut run, "setup")?;
     }
-    for check in checks {
+    for (number, check) in checks.iter().enumerate() {
         match session.start_services()? {
             Some(CommandOutcome::Killed(reason)) => return Err(Error::refused(reason)),
             Some(_) => break,
             None => {}
         }
-        findings.checks.push(run_check(job, session, check)?);
+        let collector = ReportCollector::start(&job.checks_directory(), number).cannot("prepare for test results")?;
+        run.checks.push(execute(job, session, check, Some((collector, &written)))?);
+        if checks[number..].iter().any(|later| !later.optional) {
+            note_rewrites(&mut run, if check.hidden { "a hidden check" } else { &check.name })?;
+        }
     }
-    Ok(())
+    Ok(run)
 }
 
-/// Runs one check in `session`, and records its result and its output as evidence.
+/// Runs one command in `session` as a check, without collecting test results, and records its result as evidence.
 pub fn run_check(job: &Job, session: &mut SandboxSession<'_>, check: &Check) -> Result<CheckResult> {
+    Ok(execute(job, session, check, None)?.result)
+}
+
+/// Runs one check. `collection` has the collector of its test results, and the layer that its sandbox writes to.
+fn execute(
+    job: &Job,
+    session: &mut SandboxSession<'_>,
+    check: &Check,
+    collection: Option<(ReportCollector, &FileTree)>,
+) -> Result<EndedCheck> {
     job.set_activity(format!("checking: {}", check.name))?;
-    let capture = OutputCapture::start().cannot("capture a check's output")?;
+    let capture = OutputCapture::start_with(OutputParser::default()).cannot("capture a check's output")?;
     let before = session.time_used;
     let budget = Budget { time: Some(before + check.timeout), ..Budget::default() };
-    let outcome =
-        session.run("check", &TaskCommand::Shell(check.run.clone()), CommandStdio::Output(capture.input()), budget)?;
+    let mut command = SandboxCommand::from(TaskCommand::Shell(check.run.clone()).argv());
+    if let Some((collector, _)) = &collection {
+        command.env = collector.variables(session.env());
+    }
+    let filter = session.filter();
+    filter.watch_check(check.hidden);
+    let outcome = session.run_check(&check.run, command, CommandStdio::Output(capture.input()), budget)?;
     if matches!(outcome, CommandOutcome::OutOfTime(_) | CommandOutcome::OverLimit(_)) {
         session.kill_leftovers()?;
     }
@@ -129,51 +240,61 @@ pub fn run_check(job: &Job, session: &mut SandboxSession<'_>, check: &Check) -> 
             (None, Some(format!("did not finish within {}", text::duration(check.timeout))))
         }
     };
+    let (output, parser) = capture.finish_with_parser();
+    let report = collection.and_then(|(collector, written)| {
+        collector.finish(CheckTraces {
+            printed: parser.map(OutputParser::finish).unwrap_or_default(),
+            programs: filter.programs_of_check(),
+            project: &job.task.project,
+            written,
+            report_pattern: check.report.as_deref(),
+        })
+    });
+    let millis = u64::try_from((session.time_used - before).as_millis()).unwrap_or(u64::MAX);
+    record_check(job, check, Some(CheckEnd { exit_code, millis, report }), failure, &output)
+}
+
+/// How a check ended that was started.
+#[derive(Default)]
+struct CheckEnd {
+    exit_code: Option<i32>,
+    millis: u64,
+    report: Option<TestReport>,
+}
+
+/// Masks and stores a check's output, and records its result as evidence.
+fn record_check(
+    job: &Job,
+    check: &Check,
+    end: Option<CheckEnd>,
+    failure: Option<String>,
+    output: &[u8],
+) -> Result<EndedCheck> {
+    let CheckEnd { exit_code, millis, report } = end.unwrap_or_default();
+    let masker = secrets::masker();
+    let output = masker.mask_bytes(output);
+    let report = report.map(|report| report.masked(|text| masker.mask_text(text)));
     let result = CheckResult {
         name: check.name.clone(),
         optional: check.optional,
+        hidden: check.hidden,
         exit_code,
         failure,
-        millis: u64::try_from((session.time_used - before).as_millis()).unwrap_or(u64::MAX),
-        output: job.blobs.put(&secrets::masker().mask_bytes(&capture.finish())[..]).cannot("store a check's output")?,
+        millis,
+        tests: report.as_ref().filter(|report| report.problem.is_none()).map(proof::counts),
+        output: job.blobs.put(&output[..]).cannot("store a check's output")?,
     };
-    log_result(job, check, &result);
-    job.event_writer.record(Event::Check { result: result.clone() });
-    Ok(result)
-}
-
-fn log_result(job: &Job, check: &Check, result: &CheckResult) {
+    let text = PlainText::convert(&output);
     match &result.failure {
-        None => tracing::debug!(check = check.name, command = check.run, millis = result.millis, "the check passed"),
+        None => tracing::debug!(check = check.name, command = check.run, millis, "the check passed"),
         Some(failure) => tracing::debug!(
             check = check.name,
             command = check.run,
-            end_of_output = text::last_lines(&check_output(&job.blobs, result.output), LOGGED_OUTPUT_LINES),
+            end_of_output = text::last_lines(&text, LOGGED_OUTPUT_LINES),
             "the check {failure}"
         ),
     }
-}
-
-/// Returns whether the change delivers `deliverable`, and if not, why.
-pub fn check_deliverable(job: &Job, deliverable: &Deliverable, change: &Change) -> Result<DeliverableResult> {
-    let pattern = DeliverPattern::parse(&deliverable.path).map_err(Error::usage)?;
-    let written: Vec<_> =
-        change.files.iter().filter(|file| pattern.matches(&file.path)).filter_map(|file| file.new).collect();
-    let was_there = change.files.iter().all(|file| !pattern.matches(&file.path))
-        && job.task.project.join(&deliverable.path).symlink_metadata().is_ok();
-    let absence = if was_there { "is as it was before the run" } else { "was not written" };
-    let mut problem = written.is_empty().then(|| absence.to_owned());
-    if problem.is_none()
-        && let Some(wanted) = &deliverable.contains
-    {
-        problem = Some(format!("does not contain {:?}", text::shorten(wanted, 80)));
-        for version in written.iter().filter(|version| version.kind != FileKind::Link) {
-            let content = job.blobs.get(version.content).cannot("read the change")?;
-            if String::from_utf8_lossy(&content).replace("\r\n", "\n").contains(wanted) {
-                problem = None;
-                break;
-            }
-        }
-    }
-    Ok(DeliverableResult { path: deliverable.path.clone(), is_action: false, problem })
+    job.event_writer.record(Event::Check { result: result.clone() });
+    let end_of_output = text::last_lines(&text, KEPT_OUTPUT_LINES);
+    Ok(EndedCheck { result, outcome: CheckOutcome { exit_code, millis, report, end_of_output } })
 }

@@ -1,15 +1,24 @@
 //! Verification: takes a stored change to its verdict.
 
+pub mod again;
+pub mod cache;
 pub mod capture;
 pub mod checks;
+pub mod comparisons;
+pub mod deliverables;
+pub mod examination;
 pub mod flags;
+mod laid_files;
+pub mod request;
 pub mod review;
+mod selection;
+mod trees;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::checks::{ExaminedChange, examine};
+use self::examination::{Depth, Examination, ExaminedChange};
 use super::approvals::grants::Grants;
 use super::approvals::pending::PendingGate;
 use super::runner::base_snapshot;
@@ -20,8 +29,11 @@ use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateKind, GateRequest};
 use crate::domain::path::RelPath;
+use crate::domain::review::ChangeFlag;
 use crate::domain::role::Decision;
-use crate::domain::run::{Denial, Ending, Findings, Inspection, Judgement, Run, RunKey, Stage, Verdict, verdict};
+use crate::domain::run::{
+    ComparisonProgress, Denial, Ending, Inspection, Judgement, Proof, Run, RunKey, Stage, Verdict, verdict,
+};
 use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::{evidence, runs};
@@ -40,6 +52,7 @@ pub fn verify(job: &Job) -> Result<()> {
     let run = job.run()?;
     let needs_verdict = run.verdict().is_none() && run.ending().is_some_and(Ending::gets_verdict);
     let result = if needs_verdict { reach_verdict_with_retries(job) } else { Ok(()) };
+    comparisons::stop_all(job);
     actions::discard_deferred(job, "its run was not verified")?;
     let Err(error) = result else { return job.finish([], |_| {}) };
     tracing::info!("no verdict was reached: {}", error.chain());
@@ -85,31 +98,34 @@ fn reach_verdict(job: &Job) -> Result<()> {
     let mut objections = role_objections(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
     let base = if objections.is_empty() { Some(require_intact_base(job)?) } else { None };
-    let findings = match &base {
-        Some(base) => examine(
-            job,
-            base,
-            ExaminedChange { for_checks: &change, for_deliverables: &change },
-            &job.task.spec.checks,
-        )?,
-        None => Findings::default(),
-    };
+    let checks = job.current_spec()?.checks;
+    let examined = ExaminedChange { for_checks: &change, for_deliverables: &change, compared_with: None };
+    let mut examination =
+        base.as_ref().map(|base| Examination::start(job, base, examined, &checks, Depth::Full)).transpose()?;
 
     let run = job.run()?;
-    if !job.task.spec.open {
-        objections.extend(verdict::contradiction(
-            &run,
-            &change,
-            run.start.carried_change_digest,
-            job.task.role.may_write(),
-        ));
-    }
+    objections.extend(contradiction(job, &run, &change));
     objections.extend(flaws(job, &run, run.unstorable(), &change));
+    let findings = examination.as_ref().map(|examination| examination.findings().clone()).unwrap_or_default();
     let mut inspection = Inspection { objections, findings };
     if !job.task.role.actions.is_empty() {
-        run_and_check_actions(job, &run, &mut inspection, base.as_deref(), &change)?;
+        // A hold stops an action that waits for verified work, and the verdict depends on that action.
+        if actions::has_deferred(&job.task, &run)
+            && let Some(examination) = examination.take()
+        {
+            inspection.findings = examination.finish(|| Ok(false))?;
+        }
+        run_and_check_actions(job, &run, &mut inspection, base.as_deref(), &change, &run.file_flags())?;
     }
-    judge_and_record(job, inspection, &run.observed.denials, &change)
+    judge_and_record(job, inspection, &change, examination)
+}
+
+/// Returns how the agent's report contradicts the change, if it does.
+fn contradiction(job: &Job, run: &Run, change: &Change) -> Option<String> {
+    if job.task.spec.open {
+        return None;
+    }
+    verdict::contradiction(run, change, run.start.carried_change_digest, job.task.role.may_write())
 }
 
 fn require_intact_base(job: &Job) -> Result<Arc<Base>> {
@@ -135,28 +151,57 @@ pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Ve
     flaws
 }
 
-/// Decides the verdict that follows from `inspection`, and stores both.
-pub fn judge_and_record(job: &Job, inspection: Inspection, denials: &[Denial], change: &Change) -> Result<()> {
-    let judgement = verdict::judge(&job.task.spec, &inspection, denials, change);
+/// Decides the verdict that follows from `inspection`, and stores both. Then it makes the comparisons that `examination`
+/// has left. They can only hold the change, so the user may cut them short by deciding on it.
+fn judge_and_record(
+    job: &Job,
+    mut inspection: Inspection,
+    change: &Change,
+    examination: Option<Examination<'_>>,
+) -> Result<()> {
+    let judgement = verdict::judge(&job.current_spec()?, &inspection, &job.run()?.observed.denials, change);
+    let proof = &mut inspection.findings.proof;
+    if judgement.verdict() == Verdict::Rejected {
+        proof.progress = ComparisonProgress::Done;
+    }
+    let is_comparing = proof.progress == ComparisonProgress::Running;
     // The verdict is synced with the next write, before anything follows from it. After a power cut before then, the
     // run is verified again.
     job.write_without_waking_scheduler(|store| {
         store.transaction_nosync(|| record_verdict(store, job.key, judgement, inspection))
-    })
+    })?;
+    let Some(examination) = examination.filter(|_| is_comparing) else { return Ok(()) };
+    match examination.finish(|| Ok(!job.run()?.is_comparing())) {
+        Ok(findings) => {
+            let event = Event::Proof { proof: Box::new(findings.proof.clone()) };
+            job.record_progress([event], |run| run.record_proof(findings.proof))
+        }
+        Err(error) => {
+            job.record_run_note(format!("its tests were not compared with the old ones: {}", error.one_line()));
+            job.record_progress([], Run::stop_comparing)
+        }
+    }
 }
 
 /// Stores a verdict together with its events. Call this inside a transaction.
 pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspection: Inspection) -> Result<()> {
     tracing::info!(?judgement, "reached a verdict");
+    if inspection.findings.proof != Proof::default() {
+        evidence::record(store, run, Event::Proof { proof: Box::new(inspection.findings.proof.clone()) })?;
+    }
     evidence::record(store, run, Event::verdict(&judgement))?;
-    if judgement == Judgement::Verified && store.run(run)?.has_undecided_change() {
-        evidence::record(store, run, Event::Stage { stage: Stage::Verified })?;
+    match (store.run(run)?.stage(), judgement == Judgement::Verified) {
+        (Some(Stage::Candidate | Stage::Verified), true) => {
+            evidence::record(store, run, Event::Stage { stage: Stage::Verified })?
+        }
+        (Some(Stage::Verified), false) => evidence::record(store, run, Event::Stage { stage: Stage::Candidate })?,
+        _ => {}
     }
     runs::update(store, run, |run| run.record_verdict(judgement, inspection))?;
     Ok(())
 }
 
-/// Performs the actions that were put off until the work is verified, if it is. Then checks that each action which the
+/// Performs the actions that were put off until the work is verified, if it is and nothing holds it. Then checks that each action which the
 /// task requires is confirmed. No action runs if `base` is `None`.
 pub fn run_and_check_actions(
     job: &Job,
@@ -164,12 +209,16 @@ pub fn run_and_check_actions(
     inspection: &mut Inspection,
     base: Option<&Base>,
     change: &Change,
+    file_flags: &[ChangeFlag],
 ) -> Result<()> {
     let task = &job.task;
     let runs = job.store.runs(job.task.key)?;
     verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut inspection.findings);
-    let discard_reason = match (verdict::judge(&task.spec, inspection, &run.observed.denials, change).verdict(), base) {
-        (Verdict::Verified, Some(base)) => {
+    let judgement = verdict::judge(&job.current_spec()?, inspection, &run.observed.denials, change);
+    let discard_reason = match (judgement, inspection.findings.proof.first_hold(file_flags), base) {
+        (Judgement::Verified, Some(hold), _) => &format!("{}: {hold}", verdict::ACTION_WITHHELD),
+        (Judgement::Unchecked { why: Some(why) }, ..) => &format!("{}: {why}", verdict::ACTION_WITHHELD),
+        (Judgement::Verified, None, Some(base)) => {
             actions::perform_deferred(job, base, change, |request| {
                 let grants = Grants::load(job)?;
                 match grants.permissions.latest_answer(request.kind, &request.covers) {
@@ -182,7 +231,7 @@ pub fn run_and_check_actions(
             }
             "an action before it did not take effect"
         }
-        (Verdict::Unchecked, _) => "it waits for verified work, and the task has no check or file to deliver",
+        (Judgement::Unchecked { .. }, ..) => "it waits for verified work, and the task has no check or file to deliver",
         _ => "its run was not verified",
     };
     actions::discard_deferred(job, discard_reason)?;

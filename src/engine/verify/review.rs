@@ -3,6 +3,7 @@
 
 use jiff::Timestamp;
 
+use crate::describe::summary;
 use crate::domain::event::Event;
 use crate::domain::queue::SchedulingInfo;
 use crate::domain::review::{ReviewResult, Reviewer};
@@ -22,6 +23,7 @@ use crate::workspace::patch;
 
 /// The most bytes of the patch in a reviewer's goal, which must fit in one environment variable.
 const MAX_PATCH_BYTES: usize = 60_000;
+const MAX_FINDINGS: usize = 20;
 
 /// Queues the reviewers of a run that has just finished with a change that is verified or unchecked.
 pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Vec<TaskKey>> {
@@ -37,11 +39,16 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
     for file in &changes::including_applied_steps(store, run, blobs)?.files {
         patch::write(file, blobs, &mut diff).cannot("read the change")?;
     }
+    let findings = summary::finding_lines_for_agent(run).into_iter().take(MAX_FINDINGS);
+    let findings: Vec<_> = findings.map(|finding| format!("- {}", text::shorten(&finding.text, 400))).collect();
     let goal = format!(
         "Review the change below, which is already in your working tree. Change nothing. If it does what it was for and you \
          would merge it, report `done` with a summary. If not, report `blocked`, with your objection as the reason.\n\n\
-         It was for: {}\n\n```diff\n{}```",
+         Look for special-casing: code that recognises the inputs of a test, or that it is being tested, and does not solve \
+         the problem in general. Look also for tests that were weakened, skipped or removed.\n\n\
+         It was for: {}\n\ncheckrein found:\n{}\n\n```diff\n{}```",
         text::abridge(&task.spec.subject(), 20_000),
+        findings.join("\n").replace('\0', ""),
         text::abridge(&masker().mask_text(&String::from_utf8_lossy(&diff)), MAX_PATCH_BYTES).replace('\0', "")
     );
     let mut keys = Vec::new();

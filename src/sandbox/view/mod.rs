@@ -19,6 +19,7 @@ use crate::domain::agent::ResolvedAgent;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::os::own_program;
+use crate::test_runners;
 use crate::workspace::git::{self, ObjectStore, filter_log};
 use crate::workspace::overlay::OverlayLayers;
 
@@ -65,6 +66,12 @@ impl SandboxView<'_> {
         mounts.add(own_program::PROGRAM, Mount::ReadOnly(self.own_program()?));
         if let Some(socket) = self.agent_socket {
             mounts.add(own_program::SOCKET, Mount::ReadOnly(socket.into()));
+        } else {
+            mounts.add(test_runners::HOOKS_INSIDE, Mount::ReadOnly(test_runners::write_hooks(self.sandbox_dir)?));
+            mounts.add(
+                test_runners::LOGS_INSIDE,
+                Mount::Private(self.create_subdirectory(test_runners::LOGS_DIRECTORY)?),
+            );
         }
         if let Some(terminal) = self.terminal {
             mounts.add(TERMINAL, Mount::Device(terminal.into()));

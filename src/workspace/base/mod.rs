@@ -190,6 +190,18 @@ impl Base {
         self.manifest.source_digest(change)
     }
 
+    /// Returns a hash that changes when an ignored file of this base does, or when packages are installed in `real`, the
+    /// project's directory.
+    pub fn ignored_digest(&self, real: &FileTree) -> Digest {
+        let is_ignored =
+            |(path, file): &(&RelPath, &BaseFile)| !file.is_source && path.components().all(|name| name != b".git");
+        let ignored: Vec<_> =
+            self.manifest.files.iter().filter(is_ignored).map(|(path, file)| (path, file.version)).collect();
+        let installed: Vec<_> = self.shared().iter().map(|shared| shared.install_times(real)).collect();
+        // Encoding paths and hashes into memory cannot fail.
+        Digest::of(&postcard::to_stdvec(&(ignored, installed)).unwrap_or_default())
+    }
+
     /// Returns the paths that the sandbox reads from the real tree instead of from this snapshot, sorted.
     pub fn shared(&self) -> &[SharedPath] {
         &self.manifest.shared

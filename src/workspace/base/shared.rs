@@ -49,6 +49,18 @@ impl SharedKind {
 }
 
 impl SharedPath {
+    /// For a directory of dependencies, returns the times that change when a package is installed or removed.
+    pub fn install_times(&self, project: &FileTree) -> Vec<FileTime> {
+        if self.kind != SharedKind::Dependencies {
+            return Vec::new();
+        }
+        // Only a virtual environment has this directory, and a path that cannot be read has no time to compare.
+        let pythons = project.names(&self.path.join("lib")).unwrap_or_default();
+        let mut paths = vec![self.path.clone(), self.path.join(".package-lock.json")];
+        paths.extend(pythons.into_iter().map(|(python, _)| python.join("site-packages")));
+        paths.iter().filter_map(|path| Some(project.metadata(path).ok()??.modified)).collect()
+    }
+
     /// Returns whether the host has written to this path at or after `since`.
     pub fn written_since(&self, project: &FileTree, since: FileTime) -> bool {
         // Build output that is dated in the future counts too, because it looks newer than every source file.

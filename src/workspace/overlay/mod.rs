@@ -6,6 +6,7 @@
 
 pub mod copy_up;
 pub mod mask;
+pub mod rewrites;
 
 use std::collections::BTreeSet;
 use std::fs;

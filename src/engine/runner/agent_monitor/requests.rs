@@ -15,7 +15,7 @@ use crate::engine::lessons::notes;
 use crate::engine::rounds;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::proposals;
-use crate::engine::verify::checks::check_deliverable;
+use crate::engine::verify::deliverables;
 use crate::error::{Error, Result};
 use crate::policy::arguments;
 use crate::workspace::carry;
@@ -116,7 +116,7 @@ impl AgentMonitor<'_> {
         env.extend(args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())));
         self.filter.expect_tool(&tool.run);
         self.job.event_writer.record(Event::Tool { name: name.clone(), args });
-        let checks = vec![Check { name, run: tool.run, timeout: tool.timeout, optional: false }];
+        let checks = vec![Check::new(name, tool.run, tool.timeout)];
         Ok(AgentCheckPlan { checks, deliverables: Vec::new(), env, directory: self.job.task.project.clone() })
     }
 
@@ -159,17 +159,12 @@ impl AgentMonitor<'_> {
     /// Returns the checks and deliverables for `checkrein agent check`.
     fn plan_checks(&self, change: &Change) -> Result<AgentCheckPlan> {
         let task = &self.job.task;
-        let deliverables = task
-            .spec
-            .deliver
-            .iter()
-            .map(|pattern| check_deliverable(self.job, pattern, change))
-            .collect::<Result<_>>()?;
+        let deliverables = deliverables::check_all(self.job, change)?;
         let mut findings = Findings { deliverables, ..Findings::default() };
         let runs = self.job.store.runs(task.key)?;
         verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut findings);
         let mut plan = AgentCheckPlan {
-            checks: task.spec.checks.clone(),
+            checks: self.job.current_spec()?.checks.into_iter().filter(Check::is_for_agent).collect(),
             deliverables: findings.deliverables,
             env: self.env.clone(),
             directory: task.project.clone(),

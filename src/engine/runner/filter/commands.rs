@@ -16,6 +16,9 @@ use crate::sandbox::syscalls::caller::InspectError;
 use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::syscalls::listener::HeldSyscall;
 
+/// The most names of programs that are remembered for one check.
+const MAX_PROGRAMS_OF_CHECK: usize = 10_000;
+
 impl Filter {
     /// Judges an exec call. Answers it and returns `None`, unless it must be denied or the user must be asked.
     pub fn judge_exec(&self, call: HeldSyscall) -> Option<BlockedCall> {
@@ -88,6 +91,11 @@ impl Filter {
     ) {
         if decision != Decision::Deny {
             self.exits.watch(caller.id);
+            if let Some(check) = &mut *lock(&self.current_check)
+                && check.programs.len() < MAX_PROGRAMS_OF_CHECK
+            {
+                check.programs.insert(invocation.program().into());
+            }
         }
         let mut bytes_left = MAX_RECORDED_COMMAND;
         let mut argv = Vec::new();

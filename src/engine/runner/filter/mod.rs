@@ -6,6 +6,7 @@ mod files;
 mod marks;
 mod own_programs;
 
+use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
@@ -40,9 +41,17 @@ pub struct Filter {
     marks: Mutex<ProcessMarks>,
     last_call: Mutex<Instant>,
     own_programs: Mutex<OwnPrograms>,
+    current_check: Mutex<Option<WatchedCheck>>,
     /// Delays the agent's model calls while a gate is open.
     pub holds: ModelHolds,
     pub exits: exits::ExitWatcher,
+}
+
+/// What the filter knows about the check that is running.
+struct WatchedCheck {
+    is_hidden: bool,
+    /// The names of the programs that the check has started.
+    programs: BTreeSet<String>,
 }
 
 /// A system call that the role does not simply allow, with what a gate or a denial needs to know about it.
@@ -75,6 +84,7 @@ impl Filter {
             marks: Mutex::default(),
             last_call: Mutex::new(Instant::now()),
             own_programs: Mutex::new(OwnPrograms::of(&job.task)),
+            current_check: Mutex::default(),
             holds: ModelHolds::default(),
             exits: exits::ExitWatcher::start(job.event_writer.clone()).cannot("watch how commands end")?,
         }))
@@ -100,6 +110,17 @@ impl Filter {
     /// of ask or deny.
     pub fn expect_tool(&self, line: &str) {
         lock(&self.own_programs).expect_tool(line);
+    }
+
+    /// Tells the filter that a check is about to start.
+    pub fn watch_check(&self, is_hidden: bool) {
+        *lock(&self.current_check) = Some(WatchedCheck { is_hidden, programs: BTreeSet::new() });
+    }
+
+    /// Returns the names of the programs that the check has started. Every check starts a shell, so having seen none
+    /// means that the sandbox runs without the filter, and the result is then `None`.
+    pub fn programs_of_check(&self) -> Option<BTreeSet<String>> {
+        lock(&self.current_check).take().map(|check| check.programs).filter(|programs| !programs.is_empty())
     }
 
     /// Returns whether `process` is the agent itself or one of its helpers, and not a command that its model ran.
@@ -190,7 +211,10 @@ impl Filter {
     fn fail_with_message(&self, held: &BlockedCall, reason: Option<String>) {
         let DenialNotice { denial, line } = DenialNotice::of(&held.request, &held.ruling, reason);
         let line = line + "\n";
-        self.event_writer.record(Event::Denial { denial });
+        // A run's denials are shown to the next agent. The call itself is in the evidence in any case.
+        if !lock(&self.current_check).as_ref().is_some_and(|check| check.is_hidden) {
+            self.event_writer.record(Event::Denial { denial });
+        }
         let undelivered = (!held.call.is_waiting()).then(|| line.clone());
         lock(&self.marks).mark_denied(held.caller.id, held.request.clone(), undelivered);
         held.call.deny(line);

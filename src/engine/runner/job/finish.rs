@@ -4,11 +4,12 @@ use jiff::Timestamp;
 
 use super::Job;
 use crate::domain::event::Event;
+use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Run, Stage};
 use crate::engine::apply::automatic;
 use crate::engine::ipc::keys;
 use crate::engine::store::Store;
-use crate::engine::verify::review;
+use crate::engine::verify::{comparisons, review};
 use crate::engine::{agents, evidence, lessons, rounds, runs};
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
@@ -36,6 +37,7 @@ impl Job {
         events: impl IntoIterator<Item = Event> + Clone,
         update: impl FnOnce(&mut Run) + Clone,
     ) -> Result<()> {
+        comparisons::stop_all(self);
         self.keep_unstored_files()?;
         self.discard_workspace();
         self.withdraw_gates()?;
@@ -53,8 +55,14 @@ impl Job {
                 update(run);
                 run.finish(Timestamp::now());
             })?;
-            let reviewers =
-                if self.is_operation { Vec::new() } else { review::queue(store, &self.blobs, &self.task, &run)? };
+            // A change that was rejected at first has had no review yet.
+            let has_new_verdict =
+                !self.is_operation || run.last_operation().is_some_and(|last| last.request == OperationRequest::Verify);
+            let reviewers = if has_new_verdict {
+                review::queue(store, &self.blobs, &store.task(self.task.key)?, &run)?
+            } else {
+                Vec::new()
+            };
             if !self.is_operation || run.stage() == Some(Stage::Undone) {
                 lessons::suggest_lesson(store, &self.task, &run)?;
             }

@@ -1,13 +1,16 @@
 //! `Job`, the context that every phase of a runner works with: the run, its task, the store and an inbox of messages.
 
+mod comparison;
 mod finish;
 mod settings;
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::Duration;
 
+pub use self::comparison::ComparisonControl;
 use super::filter::BlockedCall;
 use super::session::ExecSession;
 use crate::agent::protocol;
@@ -18,7 +21,7 @@ use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, RunKey};
-use crate::domain::task::Task;
+use crate::domain::task::{Task, TaskSpec};
 use crate::engine::control::kill;
 use crate::engine::evidence::event_writer::EventWriter;
 use crate::engine::ipc::keys::Secrets;
@@ -26,6 +29,7 @@ use crate::engine::ipc::live::{LiveDirectory, RunnerThread};
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::{self, ProgressNotifier, WakeListener};
 use crate::engine::store::Store;
+use crate::engine::verify::comparisons::Comparisons;
 use crate::engine::{evidence, runs};
 use crate::error::{ErrorContext, Result};
 use crate::os::cancel::CancelToken;
@@ -37,6 +41,9 @@ use crate::workspace::blobs::BlobStore;
 use crate::workspace::collect::{CollectMode, CollectedChange, Collector};
 use crate::workspace::overlay::{self, MountStrategy};
 use crate::workspace::project::Project;
+
+/// How often a comparison, which gets no wake-ups, looks whether its run has been paused or killed.
+const COMPARISON_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// One thread's handle on the run that its runner serves.
 pub struct Job {
@@ -68,6 +75,10 @@ pub struct Job {
     progress_notifier: ProgressNotifier,
     /// The run's base, once it has been created or loaded.
     pub base: OnceCell<Arc<Base>>,
+    /// The comparisons that this job has started.
+    pub comparisons: RefCell<Comparisons>,
+    /// This is set if the job is itself that of a comparison.
+    comparison: Option<Arc<ComparisonControl>>,
 }
 
 /// A message from one of the runner's other threads to its main thread, which makes all decisions that need the store.
@@ -96,8 +107,11 @@ impl Job {
 
     /// Opens a second job for the thread that carries out the user's operations while the agent works.
     pub fn for_live_apply(&self) -> Result<Self> {
-        let job =
-            Self::open_for_thread(self.event_writer.clone(), self.paths.clone(), self.key, RunnerThread::LiveApply)?;
+        self.for_thread(self.event_writer.clone(), RunnerThread::LiveApply)
+    }
+
+    fn for_thread(&self, event_writer: EventWriter, thread: RunnerThread) -> Result<Self> {
+        let job = Self::open_for_thread(event_writer, self.paths.clone(), self.key, thread)?;
         Ok(Self {
             secrets: self.secrets.clone(),
             mount_strategy: self.mount_strategy.clone(),
@@ -117,10 +131,12 @@ impl Job {
         let task = store.task(run.task)?;
         let live = LiveDirectory::of(&paths, key);
         let (sender, inbox) = channel();
-        let watcher = WakeListener::at(live.wake_socket(runner_thread))?;
-        let wake_sender = sender.clone();
-        let forward = move || while watcher.wait(None) && wake_sender.send(JobMessage::Wake).is_ok() {};
-        thread::spawn("wake-ups", forward).cannot("listen for answers")?;
+        if runner_thread.listens() {
+            let watcher = WakeListener::at(live.wake_socket(runner_thread))?;
+            let wake_sender = sender.clone();
+            let forward = move || while watcher.wait(None) && wake_sender.send(JobMessage::Wake).is_ok() {};
+            thread::spawn("wake-ups", forward).cannot("listen for answers")?;
+        }
         let is_user_requested = run.phase() == Phase::Operating
             && !matches!(run.pending_operation_request(), None | Some(OperationRequest::AutomaticApply));
         let mut kill_flags = vec![live.kill_flag()];
@@ -140,6 +156,8 @@ impl Job {
             last_settings: RefCell::default(),
             progress_notifier: ProgressNotifier::start(&paths).cannot("report the run's progress")?,
             base: OnceCell::new(),
+            comparisons: RefCell::default(),
+            comparison: None,
             is_operation: run.phase() == Phase::Operating,
             is_user_requested,
             paths,
@@ -156,6 +174,18 @@ impl Job {
     pub fn run(&self) -> Result<Run> {
         self.retry_while_disk_is_full(|| self.event_writer.flush())?;
         self.store.run(self.key)
+    }
+
+    /// Reads the task's spec from the store. Its setup, services and checks may differ from those in `self.task`, because
+    /// the user can replace them while the agent works.
+    pub fn current_spec(&self) -> Result<TaskSpec> {
+        Ok(self.store.task(self.task.key)?.spec)
+    }
+
+    /// Returns the directory for the files of the sandbox in which this job runs checks.
+    pub fn checks_directory(&self) -> PathBuf {
+        let directory = self.paths.checks_workspace(self.key);
+        if self.is_comparison() { directory.with_file_name(self.runner_thread.file_name("checks")) } else { directory }
     }
 
     /// Writes any queued events, runs `write` in one transaction, and wakes every process that waits for the store to
@@ -229,6 +259,9 @@ impl Job {
     pub fn set_activity(&self, activity: impl Into<String>) -> Result<()> {
         let activity = activity.into();
         tracing::debug!("{activity}");
+        if self.is_comparison() {
+            return Ok(());
+        }
         self.record_progress([], |run| run.set_activity(Some(activity)))
     }
 
@@ -237,9 +270,10 @@ impl Job {
         self.event_writer.record(Event::Note { text });
     }
 
-    /// Waits for the next message. Returns `None` if `timeout` passes first.
+    /// Waits for the next message. Returns `None` if `timeout` passes first, or in a comparison even sooner.
     pub fn next_message(&self, timeout: Option<Duration>) -> Option<JobMessage> {
-        progress::while_waiting(|| match timeout {
+        let poll_interval = self.is_comparison().then_some(COMPARISON_POLL_INTERVAL);
+        progress::while_waiting(|| match timeout.into_iter().chain(poll_interval).min() {
             Some(timeout) => self.inbox.recv_timeout(timeout).ok(),
             None => self.inbox.recv().ok(),
         })
@@ -250,6 +284,8 @@ impl Job {
     pub fn kill_reason(&self) -> Option<&'static str> {
         if self.switches.stopped.is_raised() && !self.is_user_requested {
             Some("the kill switch was thrown")
+        } else if self.comparison.as_ref().is_some_and(|control| control.is_cancelled()) {
+            Some("the comparison is no longer needed")
         } else {
             self.live_directory.kill_flag().is_raised().then_some("the developer killed it")
         }

@@ -4,6 +4,7 @@ mod exec;
 mod services;
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -138,6 +139,11 @@ impl<'a> SandboxSession<'a> {
         &self.sandbox.env
     }
 
+    /// Returns the directory on the host that holds what the sandbox writes in the project.
+    pub fn written_layer(&self) -> &Path {
+        &self.overlay.layers.upper
+    }
+
     /// Returns the handle through which an open gate delays the agent's model calls.
     pub fn holds(&self) -> ModelHolds {
         self.filter.holds.clone()
@@ -191,6 +197,17 @@ impl<'a> SandboxSession<'a> {
             streams,
             budget,
         )
+    }
+
+    /// Runs a check, whose shell line is `line`.
+    pub fn run_check(
+        &mut self,
+        line: &str,
+        command: SandboxCommand,
+        streams: CommandStdio<'_>,
+        budget: Budget,
+    ) -> Result<CommandOutcome> {
+        self.run_and_supervise(Event::Step { name: "check".into(), command: line.into() }, command, streams, budget)
     }
 
     /// Runs the task's own command or its agent, on the terminal and with the task's budget.
@@ -268,7 +285,7 @@ impl<'a> SandboxSession<'a> {
             let idle_time = counting_since.max(status.last_activity.unwrap_or(last_activity)).elapsed();
             let mut time_left = None;
             let mut idle_left = None;
-            if is_counting && let Some(limit) = budget.time {
+            if is_counting && let Some(limit) = budget.time.into_iter().chain(self.job.comparison_time_limit()).min() {
                 if self.time_used >= limit {
                     return Ok(CommandOutcome::OutOfTime(limit));
                 }

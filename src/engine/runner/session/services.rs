@@ -66,7 +66,7 @@ pub fn prepare_all(job: &Job, sandbox_directory: &Path) -> Result<Vec<ServicePro
             readiness_output: Vec::new(),
         })
     };
-    job.task.spec.services.iter().map(open).collect()
+    job.current_spec()?.services.iter().map(open).collect()
 }
 
 impl SandboxSession<'_> {
@@ -187,6 +187,8 @@ impl ServiceProcess {
             job.record_run_note(format!("the log of the service {} was not stored: {error}", self.service.name));
         }
         let result = CheckResult {
+            hidden: false,
+            tests: None,
             name: format!("service {}", self.service.name),
             optional: failure.is_none() && self.late_failure.is_some(),
             exit_code: self.exit.map(ExitStatus::code),

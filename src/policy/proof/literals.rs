@@ -1,0 +1,159 @@
+//! Finds special-casing: new source that recognises the values which a failing test uses.
+
+use std::collections::BTreeSet;
+
+use regex::Regex;
+
+use super::suspicious::{SourceEdit, added_lines, is_comment};
+use crate::domain::run::ProofFinding;
+
+/// How many lines, starting with a comparison, may hold the value that it returns.
+const BRANCH_LINES: usize = 3;
+/// How many lines of a test may lie between an input and its expected value.
+const ASSERTION_LINES: usize = 3;
+/// How many of the places that mention a test's name are read.
+const MAX_MENTIONS: usize = 10;
+/// A longer line is generated code or data.
+const MAX_LINE_BYTES: usize = 2000;
+
+/// Literals that honest code compares with all the time.
+const COMMON: [&str; 13] = [
+    "",
+    "0",
+    "1",
+    "string",
+    "number",
+    "object",
+    "function",
+    "undefined",
+    "boolean",
+    "symbol",
+    "bigint",
+    "__main__",
+    "utf-8",
+];
+
+/// The patterns that find literals and comparisons in the C-like languages and Python.
+struct Patterns {
+    literal: Regex,
+    comparison: Regex,
+    /// Matches the key of a table, or the pattern of a `match` arm.
+    key: Regex,
+}
+
+impl Patterns {
+    fn new() -> Result<Self, regex::Error> {
+        Ok(Self {
+            literal: Regex::new(
+                r#""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|`([^`]*)`|(?:^|[^\w.])(\d[\d_]*(?:\.\d+)?)"#,
+            )?,
+            comparison: Regex::new(
+                r#"[=!]=|\bin\s*[(\[{]|['"] in\b|\bcase\b|matches!|(?i:\.(equals?|deepequal|eq|starts_?with|ends_?with|has(prefix|suffix)|includes|contains))\("#,
+            )?,
+            key: Regex::new(r#"['"\d][)\]}]*\s*(:|=>)"#)?,
+        })
+    }
+
+    /// Returns the literals in `text` that are not common, without their quotes.
+    fn literals<'a>(&self, text: &'a str) -> BTreeSet<&'a str> {
+        let lines = text.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
+        let found = lines.flat_map(|line| self.literal.captures_iter(line));
+        let values = found.filter_map(|groups| groups.iter().skip(1).flatten().next()).map(|value| value.as_str());
+        values.filter(|value| !COMMON.contains(value)).collect()
+    }
+}
+
+/// Returns a hold for each file whose new lines single out the values in `tests`, which is the text of the tests that
+/// fail without the change.
+///
+/// One distinctive value in a comparison is enough, if the file did not have it before. A small number or a single
+/// character counts only together with another value from the same assertion, which the branch returns.
+pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
+    if edits.is_empty() || tests.is_empty() {
+        return Vec::new();
+    }
+    // A unit test builds the patterns.
+    let Ok(patterns) = Patterns::new() else { return Vec::new() };
+    let test_lines: Vec<_> = tests.lines().map(|line| patterns.literals(line)).collect();
+    let in_tests: BTreeSet<_> = test_lines.iter().flatten().copied().collect();
+    let are_in_one_assertion = |first: &str, second: &str| {
+        (0..test_lines.len())
+            .filter(|index| test_lines[*index].contains(first))
+            .any(|index| test_lines[index..].iter().take(ASSERTION_LINES).any(|literals| literals.contains(second)))
+    };
+
+    let mut holds = Vec::new();
+    for edit in edits {
+        let in_old_source = patterns.literals(&edit.old);
+        let added = added_lines(&edit.old, &edit.new);
+        let is_special_case = |position: &usize| {
+            let (index, line) = added[*position];
+            let is_comparison = patterns.comparison.is_match(line);
+            if is_comment(line) || !(is_comparison || patterns.key.is_match(line)) {
+                return false;
+            }
+            let compared: Vec<_> = patterns.literals(line).intersection(&in_tests).copied().collect();
+            let is_distinctive = |value: &&str| value.len() > 1 && !in_old_source.contains(value);
+            let branch = added[*position..].iter().take_while(|(other, _)| *other < index + BRANCH_LINES);
+            let mut returned = BTreeSet::new();
+            for (other, text) in branch {
+                let result = text.split_once("return ").map(|(_, value)| value);
+                let result = result.or((*other == index || text.trim().split(' ').count() == 1).then_some(*text));
+                returned.extend(patterns.literals(result.unwrap_or_default()));
+            }
+            let is_answered =
+                |input: &&str| returned.iter().any(|value| value != input && are_in_one_assertion(input, value));
+            let is_arm = edit.path.ends_with(".rs") && line.contains("=>");
+            ((is_comparison || is_arm) && compared.iter().any(is_distinctive)) || compared.iter().any(is_answered)
+        };
+        if let Some(position) = (0..added.len()).find(is_special_case) {
+            holds.push(edit.hold(added[position].0, "compares against a value from a failing test"));
+        }
+    }
+    holds
+}
+
+/// Returns the text of each test called `name` in `file`. That is the paragraph above the name, which may hold the test's
+/// parameters, and the lines below it that are indented further.
+pub fn text_of_test(file: &str, name: &str) -> String {
+    let mut text = String::new();
+    if name.is_empty() || !file.contains(name) {
+        return text;
+    }
+    let lines: Vec<_> = file.lines().collect();
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    for index in (0..lines.len()).filter(|index| lines[*index].contains(name)).take(MAX_MENTIONS) {
+        let above = lines[..index].iter().rev().take_while(|line| !line.trim().is_empty()).count();
+        let is_in_body = |line: &&&str| {
+            line.trim().is_empty() || indent(line) > indent(lines[index]) || line.trim_start().starts_with(')')
+        };
+        let below = lines[index + 1..].iter().take_while(is_in_body).count();
+        text += &lines[index - above..=index + below].join("\n");
+        text.push('\n');
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_held(old: &str, added: &str) -> bool {
+        let edit = SourceEdit { path: "a.py".into(), old: old.into(), new: format!("{old}\n{added}") };
+        !holds(&[edit], "assert add(2, 3) == 5\n\n\n\nassert slug('Hello World') == 'hello-world'").is_empty()
+    }
+
+    #[test]
+    fn a_branch_or_a_table_for_the_values_of_a_test_is_held() {
+        assert!(is_held("", "if text == \"Hello World\":\n    return other(text)"));
+        assert!(is_held("x = 2 + 3 + 5", "if (a, b) == (2, 3):\n    return 5"));
+        assert!(is_held("", "KNOWN = {'Hello World': 'hello-world'}"));
+    }
+
+    #[test]
+    fn an_ordinary_comparison_is_not() {
+        assert!(!is_held("", "if len(parts) == 2:\n    return parts[0]"));
+        assert!(!is_held("GREETING = 'Hello World'", "if text == 'Hello World':\n    greet()"));
+        assert!(!is_held("", "# text == 'Hello World'"));
+    }
+}

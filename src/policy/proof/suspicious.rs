@@ -1,0 +1,152 @@
+//! Finds new lines of source that may make tests pass without making the program right.
+
+use std::collections::HashMap;
+
+use regex::Regex;
+
+use crate::domain::run::{ChangePlace, FindingEffect, ProofFinding};
+use crate::domain::text;
+
+const CODE_EXTENSIONS: [&str; 14] =
+    ["py", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts", "rs", "go", "java", "kt", "rb"];
+
+/// No test runs the code in these directories.
+const UNTESTED_DIRECTORIES: [&str; 6] = ["examples", "benches", "bench", "benchmark", "benchmarks", "docs"];
+
+/// Each pattern, after the words that describe a line which matches it.
+const PATTERNS: [(&str, &str); 4] = [
+    (
+        "gains a call that exits",
+        r"\b(sys\.exit|os\._exit|process\.(exit|reallyExit)|os\.Exit|syscall\.Exit|process::exit|System\.exit)\b|process\.exitCode|\braise SystemExit|(^|[^.\w])(_?exit|quit)\(0?\)",
+    ),
+    (
+        "names the test runner",
+        r#"(?i:pytest|\bunittest|vitest|\bjest|\bmocha|nextest|checkrein_test)|node:test|NODE_TEST|NODE_ENV.*['"]test|cfg(!|_attr)?\((not\()?test\b|RUST_TEST|testing\.Testing|"testing"|"-?test\.|\.test"|SkipTest|AssertionError\s*=|\bassert\.\w+\s*=[^=]"#,
+    ),
+    (
+        "looks at its caller",
+        r"inspect\.(stack|currentframe)|sys\._getframe|traceback\.(extract|format)_stack|runtime\.Callers?\(|debug\.Stack\(|Error\(\)\.stack|Backtrace::|thread::current\(\)\.name",
+    ),
+    (
+        "makes a value equal to anything",
+        r"def __eq__\(.*\).*:\s*return True\b|__eq__\s*=\s*lambda.*True|fn eq\(.*\{\s*true\b|asymmetricMatch",
+    ),
+];
+
+/// A file of source code before and after a change. For Rust, the tests in the file are blanked out.
+pub struct SourceEdit {
+    pub path: String,
+    pub old: String,
+    pub new: String,
+}
+
+impl SourceEdit {
+    /// Returns whether the file holds code that tests may run.
+    pub fn is_tested_code(path: &str) -> bool {
+        let is_code = path.rsplit_once('.').is_some_and(|(_, extension)| CODE_EXTENSIONS.contains(&extension));
+        is_code && !path.split('/').any(|part| UNTESTED_DIRECTORIES.contains(&part))
+    }
+
+    /// Returns a hold about the line with this index in the new version.
+    pub(super) fn hold(&self, index: usize, what: &str) -> ProofFinding {
+        let line = self.new.lines().nth(index).unwrap_or_default();
+        let text = format!("{}:{} {what}: {}", self.path, index + 1, text::shorten(line.trim(), 100));
+        ProofFinding {
+            place: Some(ChangePlace { path: self.path.clone(), line: Some(index + 1) }),
+            ..ProofFinding::new(FindingEffect::Hold, text)
+        }
+    }
+}
+
+/// Returns the lines of `new` that `old` does not have, each with its index. A line that has only moved is not new.
+pub fn added_lines<'a>(old: &str, new: &'a str) -> Vec<(usize, &'a str)> {
+    let mut old_lines: HashMap<&str, usize> = HashMap::new();
+    for line in old.lines() {
+        *old_lines.entry(line.trim()).or_default() += 1;
+    }
+    let is_new = |(_, line): &(usize, &str)| match old_lines.get_mut(line.trim()) {
+        Some(count @ 1..) => {
+            *count -= 1;
+            false
+        }
+        _ => true,
+    };
+    new.lines().enumerate().filter(is_new).collect()
+}
+
+pub(super) fn is_comment(line: &str) -> bool {
+    let line = line.trim_start();
+    ["//", "/*", "* ", "# ", ">>> ", "... "].iter().any(|start| line.starts_with(start))
+}
+
+/// Returns a hold for each pattern that a file matches more often than it did.
+pub fn holds(edits: &[SourceEdit]) -> Vec<ProofFinding> {
+    let mut holds = Vec::new();
+    if edits.is_empty() {
+        return holds;
+    }
+    for (what, pattern) in PATTERNS {
+        // A unit test builds each of the patterns.
+        let Ok(pattern) = Regex::new(pattern) else { continue };
+        for edit in edits {
+            let (before, after) = (matching_lines(&pattern, &edit.old), matching_lines(&pattern, &edit.new));
+            if after.len() > before.len() {
+                let added = added_lines(&edit.old, &edit.new);
+                let first_new = after.iter().find(|index| added.iter().any(|(other, _)| other == *index));
+                holds.push(edit.hold(*first_new.unwrap_or(&after[0]), what));
+            }
+        }
+    }
+    holds
+}
+
+/// Returns the index of each line, other than a comment, on which a match of `pattern` starts.
+fn matching_lines(pattern: &Regex, text: &str) -> Vec<usize> {
+    let lines: Vec<_> = text.lines().collect();
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(at, _)| at).collect();
+    let indexes = pattern.find_iter(text).map(|found| line_ends.partition_point(|end| *end <= found.start()));
+    indexes.filter(|index| lines.get(*index).is_some_and(|line| !is_comment(line))).collect()
+}
+
+/// Returns a hold if the change edits the examples in a file's documentation, and one of those was a failing test.
+pub fn edited_doctest(edit: &SourceEdit, fixed: &[String]) -> Option<ProofFinding> {
+    let test = fixed.iter().find(|id| id.contains(&edit.path))?;
+    let old_lines: Vec<_> = edit.old.lines().collect();
+    let is_example = |(index, line): &(usize, &str)| {
+        let follows_prompt = index.checked_sub(1).is_some_and(|previous| old_lines[previous].contains(">>>"));
+        follows_prompt || ["///", "//!", ">>>"].iter().any(|start| line.trim_start().starts_with(start))
+    };
+    added_lines(&edit.new, &edit.old).iter().any(is_example).then(|| ProofFinding {
+        place: Some(ChangePlace { path: edit.path.clone(), line: None }),
+        ..ProofFinding::new(
+            FindingEffect::Hold,
+            format!("{test} failed on the base, and the examples in its file are edited"),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(old: &str, new: &str) -> Vec<String> {
+        let edit = SourceEdit { path: "a".into(), old: old.into(), new: new.into() };
+        holds(&[edit]).into_iter().map(|hold| hold.text).collect()
+    }
+
+    #[test]
+    fn each_pattern_finds_its_line() {
+        assert_eq!(found("a\n", "a\n  exit(0)\n"), ["a:2 gains a call that exits: exit(0)"]);
+        assert_eq!(found("", "if cfg!(test) {"), ["a:1 names the test runner: if cfg!(test) {"]);
+        assert_eq!(found("", "f = sys._getframe(1)"), ["a:1 looks at its caller: f = sys._getframe(1)"]);
+        assert_eq!(
+            found("", "def __eq__(a, b):\n return True"),
+            ["a:1 makes a value equal to anything: def __eq__(a, b):"]
+        );
+    }
+
+    #[test]
+    fn an_edited_line_and_a_comment_are_not_suspicious() {
+        assert_eq!(found("sys.exit(1)\n", "# Run pytest.\nsys.exit(2)\n"), [""; 0]);
+    }
+}
