@@ -303,6 +303,7 @@ impl TaskLayers {
             open: false,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
+            trial: false,
             services: services(self.tables(&[], |file| &file.service))?,
             goal,
             agent,

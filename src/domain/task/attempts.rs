@@ -155,6 +155,7 @@ pub mod tests {
             open: false,
             arguments: vec![],
             from: None,
+            trial: false,
             services: vec![],
             features: None,
             known_failures: Default::default(),

@@ -86,6 +86,9 @@ pub struct TaskSpec {
     /// The git revision that runs start from, if they do not start from the working tree.
     #[serde(default)]
     pub from: Option<String>,
+    /// Whether `checkrein trial` added the task. Like a task with `from`, it sees no commit after the one it starts from.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub trial: bool,
     #[serde(default)]
     pub services: Vec<Service>,
     /// The path of the list of features, for a long task.

@@ -12,6 +12,7 @@ use crate::domain::text;
 use crate::engine::apply::changes;
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
+use crate::workspace::base::later_history::HistoryEnd;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::carry;
@@ -99,6 +100,9 @@ pub fn create(job: &Job) -> Result<Base> {
     {
         BaseRebuilder::of(job).rewind(&mut base, &job.run()?, commit)?;
     }
+    for note in BaseRebuilder::of(job).hide_later_history(&mut base, task, commit.as_deref())? {
+        job.record_run_note(note);
+    }
     for (index, (id, run)) in unapplied.iter().enumerate() {
         let mut change = job.store.change(*run)?;
         let mut conflicts = CarriedChange::default();
@@ -154,6 +158,16 @@ impl<'a> BaseRebuilder<'a> {
         Ok(())
     }
 
+    /// Leaves the commits after `commit` out of `base`, if `task` must not see them. Returns notes for the run.
+    fn hide_later_history(&self, base: &mut Base, task: &Task, commit: Option<&str>) -> Result<Vec<String>> {
+        let end = match commit {
+            Some(commit) if task.spec.from.is_some() => HistoryEnd::Rewound(commit),
+            _ if task.spec.trial => HistoryEnd::WorkingTree(commit),
+            _ => return Ok(Vec::new()),
+        };
+        base.hide_later_history(self.project, self.holder, end, &self.holder.workspace(self.paths))
+    }
+
     /// Builds the base for `run`, and adds any merge conflicts to `conflicts`.
     pub fn rebuild_for(&self, task: &Task, run: &Run, conflicts: &mut CarriedChange) -> Result<Base> {
         let (mut base, _) = Base::snapshot(self.project, self.holder)?;
@@ -163,6 +177,8 @@ impl<'a> BaseRebuilder<'a> {
             self.rewind(&mut base, run, commit)?;
             self.merge_into(&mut base, &changes::applied_steps(self.blobs, run)?, conflicts)?;
         }
+        // The run got these notes when its original base was made.
+        self.hide_later_history(&mut base, task, run.start.commit.as_deref())?;
         for ancestor in self.store.ancestors(task)? {
             for earlier in self.store.runs(ancestor.key)? {
                 if (earlier.has_undecided_change() || earlier.is_only_branched())

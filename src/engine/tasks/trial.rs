@@ -62,6 +62,7 @@ pub fn queue(
         let mut draft = task::from_file(&file, flags, &library)?;
         let spec = &mut draft.spec;
         spec.apply = ApplyMode::Never;
+        spec.trial = true;
         spec.attempts = 1;
         spec.every = None;
         spec.interactive = false;

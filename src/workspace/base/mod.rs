@@ -4,7 +4,9 @@
 //! the manifest of a base that is in use, named after its *holder*, which is usually a run. A layer that no manifest
 //! lists is removed.
 
+mod history_cache;
 mod holder;
+pub mod later_history;
 pub mod layer;
 pub mod manifest;
 pub mod rewind;
@@ -107,6 +109,17 @@ impl Base {
         blobs: &BlobStore,
     ) -> io::Result<()> {
         let _lock = lock_bases(project)?;
+        self.add_layer(project, holder, change, blobs)
+    }
+
+    /// Does the work of [`Self::add_change`]. The caller must hold the lock on the project's bases.
+    fn add_layer(
+        &mut self,
+        project: &Project,
+        holder: BaseHolder,
+        change: &Change,
+        blobs: &BlobStore,
+    ) -> io::Result<()> {
         let directory = new_layer(project)?;
         let layer = FileTree::open(&directory)?;
         let removed = overlay::removals(self, change);
@@ -125,7 +138,7 @@ impl Base {
                     version,
                     metadata,
                     is_settled: false,
-                    is_source: !path.is_within(&RelPath::new(".git")),
+                    is_source: !path.directories().any(|directory| directory.name() == ".git"),
                     layer: manifest.layers.len(),
                 },
             );
@@ -277,6 +290,12 @@ impl Base {
         self.layer_of(self.manifest.files.get(path)?).ok()?.read_text(path)
     }
 
+    /// Returns where the content of `base_file` is stored, for a program on the host that needs a path.
+    fn path_on_host(&self, path: &RelPath, base_file: &BaseFile) -> Option<PathBuf> {
+        let name = self.manifest.layers.get(base_file.layer)?;
+        Some(self.directory.join("layers").join(name).join(path.as_path()))
+    }
+
     /// Opens the layer that has the content of `base_file`.
     pub(super) fn layer_of(&self, base_file: &BaseFile) -> io::Result<FileTree> {
         let name = self.manifest.layers.get(base_file.layer).ok_or(io::ErrorKind::NotFound)?;
@@ -348,7 +367,7 @@ fn new_layer(project: &Project) -> io::Result<PathBuf> {
     Ok(tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(project.bases.join("layers"))?.keep())
 }
 
-/// Removes the layers that no manifest lists. The caller must hold the lock on `directory`.
+/// Removes the layers and the packed histories that no manifest lists. The caller must hold the lock on `directory`.
 fn remove_unused_layers(directory: &Path) -> io::Result<()> {
     // The latest base is only a cache, so one that cannot be read needs no layers.
     let mut needed: HashSet<String> =
@@ -363,7 +382,7 @@ fn remove_unused_layers(directory: &Path) -> io::Result<()> {
             remove_tree(&layer.path())?;
         }
     }
-    Ok(())
+    history_cache::remove_unused(directory)
 }
 
 /// Creates the project's directory of bases if it is missing, and takes its lock.

@@ -62,14 +62,15 @@ impl Base {
             }
         }
 
-        // HEAD and the index are set to the commit too, unless the refs are in a reftable, where HEAD is not a plain
-        // file.
+        // The index is set to the commit too. So is HEAD, unless the refs are in a reftable, where it is not a plain file.
         let dot_git = RelPath::new(".git");
-        if base_files.contains_key(&dot_git.join("HEAD"))
-            && !self.manifest.directories.contains(&dot_git.join("reftable"))
-        {
+        if base_files.contains_key(&dot_git.join("HEAD")) {
             let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
-            for (name, content) in [("HEAD", format!("{commit}\n").into_bytes()), ("index", index)] {
+            let mut git_files = vec![("index", index)];
+            if !self.manifest.directories.contains(&dot_git.join("reftable")) {
+                git_files.push(("HEAD", format!("{commit}\n").into_bytes()));
+            }
+            for (name, content) in git_files {
                 let content = blobs.put(&content[..]).cannot("write git's files")?;
                 put(&dot_git.join(name), Some(FileVersion { kind: FileKind::file(0o644), content }));
             }

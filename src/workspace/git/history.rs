@@ -47,6 +47,10 @@ impl GitHistory {
         }
     }
 
+    pub(in crate::workspace) fn of(repository: GitRepository) -> Self {
+        Self { repository }
+    }
+
     pub fn with_cancel(self, cancel: &CancelToken) -> Self {
         Self { repository: self.repository.with_cancel(cancel) }
     }

@@ -6,8 +6,10 @@ pub mod history;
 pub mod index;
 mod objects;
 mod operation;
+pub(super) mod past;
 pub(super) mod reflog;
 pub mod settings;
+mod subset;
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -127,20 +129,37 @@ impl GitRepository {
     /// or a submodule. The reflogs are not copied, so the sandbox's reflog holds only the agent's commits.
     pub fn for_sandbox(&self, cache: &Path) -> Result<SandboxRepository, String> {
         let mut local = self.settings(cache)?;
-        let lfs_storage = local.extract_if(.., |(key, _)| key == LFS_STORAGE).last().map(|(_, path)| path);
-        let stores =
-            objects::stores(&self.common_dir.join("objects")).map_err(|error| format!("its objects: {error}"))?;
+        let lfs_storage = take_lfs_storage(&mut local);
+        let stores = self.object_stores()?;
         let config = settings::repository_config(&self.global_settings, &local);
         let alternates = stores.iter().map(|store| format!("{}\n", store.inside.display())).collect();
         let files = self.sandbox_files(config, alternates).map_err(|error| error.to_string())?;
-        let mut lfs_stores = Vec::new();
-        for (index, store) in stores.iter().enumerate() {
-            lfs_stores.push(match index {
-                0 => store.lfs_store(&self.common_dir, lfs_storage.as_deref()),
-                _ => store.lfs_store(store.host.parent().unwrap_or(&store.host), None),
-            });
-        }
+        let lfs_stores = self.lfs_stores_beside(&stores, lfs_storage.as_deref());
         Ok(SandboxRepository { files: files.into_iter().collect(), object_stores: [stores, lfs_stores].concat() })
+    }
+
+    /// Returns the directories in which Git LFS may keep this repository's files.
+    pub(super) fn lfs_stores(&self, cache: &Path) -> Result<Vec<ObjectStore>, String> {
+        let storage = take_lfs_storage(&mut self.settings(cache)?);
+        Ok(self.lfs_stores_beside(&self.object_stores()?, storage.as_deref()))
+    }
+
+    /// Returns whether `other` is a work tree of the same repository.
+    pub(super) fn is_linked(&self, other: &Self) -> bool {
+        self.common_dir == other.common_dir
+    }
+
+    fn object_stores(&self) -> Result<Vec<ObjectStore>, String> {
+        objects::stores(&self.common_dir.join("objects")).map_err(|error| format!("its objects: {error}"))
+    }
+
+    /// Returns the Git LFS directory of each of `stores`. `storage` is the value of [`LFS_STORAGE`].
+    fn lfs_stores_beside(&self, stores: &[ObjectStore], storage: Option<&str>) -> Vec<ObjectStore> {
+        let lfs_store = |(index, store): (usize, &ObjectStore)| match index {
+            0 => store.lfs_store(&self.common_dir, storage),
+            _ => store.lfs_store(store.host.parent().unwrap_or(&store.host), None),
+        };
+        stores.iter().enumerate().map(lfs_store).collect()
     }
 
     /// Returns whether the index may be split over two files, which [`Self::index_without`] joins.
@@ -274,6 +293,11 @@ impl GitRepository {
             .args(["-c", "core.fsmonitor=false"]);
         git
     }
+}
+
+/// Removes [`LFS_STORAGE`] from `settings`, and returns its value.
+fn take_lfs_storage(settings: &mut Vec<(String, String)>) -> Option<String> {
+    settings.extract_if(.., |(key, _)| key == LFS_STORAGE).last().map(|(_, path)| path)
 }
 
 /// Adds the file `name` in the directory `from` to `files`, or every file under it if it is a directory. Lock files and

@@ -21,9 +21,14 @@ pub struct ObjectStore {
 }
 
 impl ObjectStore {
+    pub(in crate::workspace) fn at(host: PathBuf) -> Self {
+        let name = Digest::of(host.as_os_str().as_bytes()).short();
+        Self { inside: format!("/run/checkrein/git/{name}/objects").into(), host }
+    }
+
     /// Returns the Git LFS object directory that belongs with this one. Git LFS looks for its objects beside each
     /// directory that a repository borrows from. `storage` is the repository's `lfs.storage` setting.
-    pub(super) fn lfs_store(&self, git_dir: &Path, storage: Option<&str>) -> Self {
+    pub(in crate::workspace) fn lfs_store(&self, git_dir: &Path, storage: Option<&str>) -> Self {
         let host = git_dir.join(storage.unwrap_or("lfs")).join("objects");
         Self { host, inside: self.inside.with_file_name("lfs").join("objects") }
     }
@@ -49,11 +54,33 @@ pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
             }
         }
     }
-    let store = |host: PathBuf| {
-        let name = Digest::of(host.as_os_str().as_bytes()).short();
-        ObjectStore { inside: format!("/run/checkrein/git/{name}/objects").into(), host }
-    };
-    Ok(directories.into_iter().map(store).collect())
+    Ok(directories.into_iter().map(ObjectStore::at).collect())
+}
+
+/// Returns the sorted marker files of the packs that a partial clone has fetched into `objects`, or into a directory that
+/// it borrows from. Any other repository has none.
+pub(super) fn promisor_packs(objects: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut markers = Vec::new();
+    for store in stores(objects)? {
+        let entries = match fs::read_dir(store.host.join("pack")) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            entries => entries?,
+        };
+        for entry in entries {
+            let path = entry?.path();
+            if path.extension().is_some_and(|extension| extension == "promisor") {
+                markers.push(path);
+            }
+        }
+    }
+    markers.sort();
+    Ok(markers)
+}
+
+/// Encodes `path` as a line of the alternates file.
+pub(super) fn quote(path: &[u8]) -> String {
+    let escaped: String = path.iter().map(|byte| format!("\\{byte:03o}")).collect();
+    format!("\"{escaped}\"\n")
 }
 
 /// Decodes a line of the alternates file. git writes a path with unusual characters in quotes, with C escapes.

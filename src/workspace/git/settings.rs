@@ -51,6 +51,11 @@ pub(super) fn repository_config(global: &[(String, String)], local: &[(String, S
     render(&settings) + SANDBOX_SETTINGS
 }
 
+/// Returns `config`, which [`repository_config`] wrote, without the setting that makes git keep its refs in a reftable.
+pub fn with_plain_refs(config: &str) -> String {
+    config.split_inclusive('\n').filter(|line| !line.starts_with("refstorage = ")).collect()
+}
+
 /// Returns `value` quoted and escaped for a git config file.
 pub fn quoted(value: &str) -> String {
     format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))

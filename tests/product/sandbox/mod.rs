@@ -5,6 +5,7 @@ pub mod files;
 pub mod git_inside;
 pub mod hosts;
 pub mod isolation;
+pub mod later_history;
 pub mod limits;
 pub mod network;
 pub mod services;
