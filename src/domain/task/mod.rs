@@ -86,7 +86,7 @@ pub struct TaskSpec {
     /// The git revision that runs start from, if they do not start from the working tree.
     #[serde(default)]
     pub from: Option<String>,
-    /// Whether `checkrein trial` added the task. Like a task with `from`, it sees no commit after the one it starts from.
+    /// Whether `checkrein trial` added the task. Like a task with `from`, it then sees no later commit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,
     #[serde(default)]

@@ -1,5 +1,5 @@
-//! Removes from a base every commit that is not an ancestor of the one that the run starts from, so that an agent cannot
-//! read how its task was solved later.
+//! Removes from a base every commit that is not an ancestor of the one that the run starts from, so that an agent
+//! cannot read how its task was solved later.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};

@@ -62,7 +62,8 @@ impl Base {
             }
         }
 
-        // The index is set to the commit too. So is HEAD, unless the refs are in a reftable, where it is not a plain file.
+        // The index is set to the commit too. So is HEAD, unless the refs are in a reftable, where it is not a
+        // plain file.
         let dot_git = RelPath::new(".git");
         if base_files.contains_key(&dot_git.join("HEAD")) {
             let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;

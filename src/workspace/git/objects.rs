@@ -57,8 +57,8 @@ pub(super) fn stores(objects: &Path) -> io::Result<Vec<ObjectStore>> {
     Ok(directories.into_iter().map(ObjectStore::at).collect())
 }
 
-/// Returns the sorted marker files of the packs that a partial clone has fetched into `objects`, or into a directory that
-/// it borrows from. Any other repository has none.
+/// Returns the sorted marker files of the packs that a partial clone has fetched into `objects`, or into a directory
+/// that it borrows from. Any other repository has none.
 pub(super) fn promisor_packs(objects: &Path) -> io::Result<Vec<PathBuf>> {
     let mut markers = Vec::new();
     for store in stores(objects)? {

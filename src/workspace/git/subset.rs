@@ -42,8 +42,8 @@ impl GitRepository {
         Ok(())
     }
 
-    /// Gives the subset in `directory` each file that its objects point to and that one of `lfs_stores` has. A file that
-    /// the subset already has is skipped, so this can be repeated after the user has fetched more.
+    /// Gives the subset in `directory` each file that its objects point to and that one of `lfs_stores` has. A file
+    /// that the subset already has is skipped, so this can be repeated after the user has fetched more.
     pub fn add_lfs_files(&self, lfs_stores: &[ObjectStore], directory: &Path) -> io::Result<()> {
         let stores: Vec<_> = lfs_stores.iter().filter(|store| store.host.is_dir()).collect();
         if stores.is_empty() {

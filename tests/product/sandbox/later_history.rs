@@ -145,7 +145,8 @@ fn shallow_and_partial_clones_keep_the_history_that_they_have(world: &World) {
     world.shell(HISTORY);
     world.shell("git config uploadpack.allowFilter true");
     let script = format!(
-        "{}; git log --format=%s; git show HEAD:notes.txt | tail -1; git commit -q --allow-empty -m Mine; git status --short",
+        "{}; git log --format=%s; git show HEAD:notes.txt | tail -1
+         git commit -q --allow-empty -m Mine; git status --short",
         finds_no_fix(world, ".")
     );
     for (name, option, commits) in [
