@@ -16,7 +16,7 @@ const NEEDS_DOWNLOADS: &str = "it downloads other programs, or needs them";
 
 /// The shell examples that no test runs, each with the reason. A shell still parses them. A command of checkrein itself
 /// is never listed here, because a stand-in can replace the agent that it needs.
-const NOT_RUN: [(&str, &str); 18] = [
+const NOT_RUN: [(&str, &str); 20] = [
     ("cargo build", BUILDS_CHECKREIN),
     ("cargo fmt", BUILDS_CHECKREIN),
     ("cargo clippy --locked --all-targets -- -D warnings", BUILDS_CHECKREIN),
@@ -30,6 +30,8 @@ const NOT_RUN: [(&str, &str); 18] = [
     ("CHECKREIN_TEST_CASES=1000 cargo test --release --test product chaos", RUNS_TESTS),
     ("CHECKREIN_TEST_CASES=500 cargo test --test product seeded_race", RUNS_TESTS),
     ("CHECKREIN_TEST_CASES=200000 cargo test --lib fuzzed", RUNS_TESTS),
+    ("CHECKREIN_TEST_TOOLS=/tmp/test-tools cargo test --test tools verdicts::", RUNS_TESTS),
+    (".ci/gather-tools /tmp/test-tools \"$(command -v pip)\"", NEEDS_DOWNLOADS),
     (".ci/try-kernel", NEEDS_DOWNLOADS),
     ("benches/gather-peers /tmp/peers", NEEDS_DOWNLOADS),
     ("export CHECKREIN_BENCH_PEERS=/tmp/peers", NEEDS_DOWNLOADS),

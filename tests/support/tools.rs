@@ -2,11 +2,17 @@
 
 use super::World;
 
+/// Returns the path of the collected tool `name`, for a test that uses it in place.
+pub fn gathered(name: &str) -> String {
+    let directory = std::env::var("CHECKREIN_TEST_TOOLS").expect("this suite needs the tools that .ci/run gathers");
+    format!("{directory}/{name}")
+}
+
 /// Copies the collected tool `name` to the path `destination` below HOME.
 pub fn install(world: &World, name: &str, destination: &str) {
-    let gathered = std::env::var("CHECKREIN_TEST_TOOLS").expect("this suite needs the tools that .ci/run gathers");
+    let source = gathered(name);
     world.shell(&format!(
-        "mkdir -p \"$(dirname ~/{destination})\" ~/bin; cp -R --preserve=mode,timestamps '{gathered}/{name}' ~/{destination}"
+        "mkdir -p \"$(dirname ~/{destination})\" ~/bin; cp -R --preserve=mode,timestamps '{source}' ~/{destination}"
     ));
 }
 

@@ -11,3 +11,4 @@ mod git;
 mod installed;
 mod packages;
 mod system;
+mod verdicts;
