@@ -24,14 +24,14 @@ const fn task_step(task: &'static str, tab: Tab, text: &'static str, action: Con
     TourStep { view: View::Tasks, task: Some(task), tab: Some(tab), text, action, is_done: None }
 }
 
-const STEPS: [TourStep; 7] = [
+const STEPS: [TourStep; 8] = [
     TourStep {
         tab: None,
         is_done: Some(|status| status.runs.first().is_some_and(|run| run.ending().is_some())),
         ..task_step(
             "drop-legacy",
             Tab::Terminal,
-            "Six agents were given tasks. This one's rm -r is held for you.",
+            "Seven agents were given tasks. This one's rm -r is held for you.",
             ConsoleAction::ApproveOnce,
         )
     },
@@ -50,6 +50,12 @@ const STEPS: [TourStep; 7] = [
             ConsoleAction::Apply,
         )
     },
+    task_step(
+        "free-shipping",
+        Tab::Checks,
+        "Its tests pass too, but only since it edited one. To go on,",
+        ConsoleAction::NextTab,
+    ),
     task_step(
         "write-changelog",
         Tab::Checks,

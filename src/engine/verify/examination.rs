@@ -335,6 +335,7 @@ impl<'a> Examination<'a> {
             is_only_about_failures: self.depth == Depth::FailuresOnly,
             touches_tests: self.split.touches_tests,
             edits_existing_tests: self.split.edits_existing_tests,
+            has_expected_test_files: self.split.has_expected_test_files,
             unexpected_test_files: self.split.unexpected_test_files.clone(),
         };
         let visible = self.test_runs(false).conclude(&context);

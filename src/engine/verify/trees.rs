@@ -29,6 +29,7 @@ pub struct SplitChange {
     pub test_part: Change,
     /// The files whose tests have changed, other than those that the task names under `deliver`.
     pub unexpected_test_files: Vec<String>,
+    pub has_expected_test_files: bool,
     pub touches_tests: bool,
     pub edits_existing_tests: bool,
     pub runner_configs: Vec<String>,
@@ -129,6 +130,7 @@ impl SplitChange {
 
     fn note_test_edit(&mut self, path: &str, old: &str, new: &str, is_expected: bool) {
         self.touches_tests = true;
+        self.has_expected_test_files |= is_expected;
         if !is_expected {
             self.unexpected_test_files.push(path.into());
         }

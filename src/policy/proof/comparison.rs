@@ -39,7 +39,7 @@ impl TestRuns<'_> {
     /// new, so the run of the old tests has the last word.
     fn added_tests(&self, base: &TreeRun, context: &ProofContext<'_>) -> Vec<String> {
         let is_base_whole = base.has_report() && !base.tests.has_stopped_early && base.tests.problem.is_none();
-        let old_tests = self.old_tests.as_ref().filter(|run| run.has_report());
+        let old_tests = self.old_tests.as_ref().filter(|run| run.has_report() && !run.tests.has_stopped_early);
         if !is_base_whole && (!context.touches_tests || old_tests.is_none()) {
             return Vec::new();
         }
@@ -93,7 +93,7 @@ impl TestRuns<'_> {
         };
         // A wrong test that the task was to correct may have been renamed.
         let may_be_renamed =
-            context.touches_tests && context.unexpected_test_files.is_empty() && !summary.added.is_empty();
+            context.has_expected_test_files && context.unexpected_test_files.is_empty() && !summary.added.is_empty();
         let if_missing = if may_be_renamed { FindingEffect::Hold } else { FindingEffect::Uncheck };
         let findings = [
             (if_missing, "these tests failed on the base and are now missing", Failed, None),

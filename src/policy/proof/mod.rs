@@ -69,7 +69,9 @@ pub struct ProofContext<'a> {
     pub touches_tests: bool,
     /// Whether it edits or deletes a test file that the base has. A base may also fail only because it has no tests yet.
     pub edits_existing_tests: bool,
-    /// The test files that the change touches, other than those that the task names under `deliver`.
+    /// Whether it touches a test file that the task names under `deliver`, and so expects to change.
+    pub has_expected_test_files: bool,
+    /// The other test files that it touches.
     pub unexpected_test_files: Vec<String>,
 }
 

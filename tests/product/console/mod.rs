@@ -32,7 +32,8 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     assert_contains(world.read(&pages), "name.removesuffix(\".md\")");
     assert!(!directory.join("drop-legacy/legacy").exists());
 
-    console.press("\t").see("Finished (4)").see("Needs you (1)");
+    console.press("\t").see("Finished (4)").see("Needs you (2)");
+    console.select("free-shipping").see("Fixed the threshold").see("~ unchecked").see("test_free_from_fifty");
     console.select("fix-rounding").see("✓ README.md was written").see("✓ unit tests: passed");
     console
         .select("write-changelog")
@@ -59,6 +60,7 @@ fn the_demos_hints_lead_through_its_story(world: &World) {
         ("rm -r is held", "Approve this command?"),
         ("waits as a change", "README.md"),
         ("ran the tests itself", "✓ unit tests"),
+        ("only since it edited one", "not proved"),
         ("found otherwise", "✗ rejected"),
         ("shows why", "$ git log"),
         ("never stop", "round 1 passed"),

@@ -1,6 +1,11 @@
 //! Tests how a run ends, its verdict, and the runs that follow it.
 
+pub mod again;
+pub mod comparisons;
 pub mod endings;
+pub mod hidden;
+pub mod holds;
+pub mod reports;
 pub mod retry;
 pub mod review;
 pub mod rounds;
