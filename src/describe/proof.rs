@@ -6,27 +6,25 @@ use crate::domain::run::{CUT_SHORT, ComparisonProgress, FindingEffect, Proof, Te
 /// Returns the lines about `proof`, with the weightiest findings first. Each line starts with `prefix`.
 pub fn lines(proof: &Proof, prefix: &str) -> Vec<SummaryLine> {
     let mut lines = Vec::new();
+    let findings = |effect, tone, label: &'static str| {
+        proof.with_effect(effect).map(move |finding| SummaryLine {
+            tone,
+            text: format!("{prefix}{label}{}", finding.text),
+            output: finding.output,
+            place: finding.place.clone(),
+            is_hidden: finding.is_hidden,
+        })
+    };
+    lines.extend(findings(FindingEffect::Reject, SummaryTone::Bad, ""));
+    lines.extend(findings(FindingEffect::Uncheck, SummaryTone::Uncertain, "not proved: "));
+    lines.extend(findings(FindingEffect::Hold, SummaryTone::Uncertain, "held: "));
     if let Some(tests) = &proof.tests {
         lines.push(summary_line(tests, prefix));
     }
     if let Some(tests) = &proof.hidden_tests {
         lines.push(SummaryLine { is_hidden: true, ..summary_line(tests, &format!("{prefix}in hidden checks: ")) });
     }
-    let kinds = [
-        (FindingEffect::Reject, SummaryTone::Bad, ""),
-        (FindingEffect::Uncheck, SummaryTone::Uncertain, "not proved: "),
-        (FindingEffect::Hold, SummaryTone::Uncertain, "held: "),
-        (FindingEffect::Show, SummaryTone::Uncertain, ""),
-    ];
-    for (effect, tone, label) in kinds {
-        lines.extend(proof.with_effect(effect).map(|finding| SummaryLine {
-            tone,
-            text: format!("{prefix}{label}{}", finding.text),
-            output: finding.output,
-            place: finding.place.clone(),
-            is_hidden: finding.is_hidden,
-        }));
-    }
+    lines.extend(findings(FindingEffect::Show, SummaryTone::Uncertain, ""));
     match proof.progress {
         ComparisonProgress::Done => {}
         ComparisonProgress::Running => {

@@ -72,14 +72,22 @@ pub fn status_line(run: &Run) -> String {
         let other_runs: Vec<_> = run.observed.overlaps.iter().map(|overlap| &overlap.run).collect();
         return format!("same files as {}", text::short_list(&other_runs));
     }
-    match reason(run).map(String::from).or_else(|| hold_or_proof(run)) {
+    // A line is short, and the headline already says that the change waits.
+    let cause = reason(run).filter(|reason| Some(*reason) != run.auto_apply_hold_reason() || !has_doubt(run));
+    match cause.or(run.reason().filter(|_| has_doubt(run))).map(String::from).or_else(|| hold_or_proof(run)) {
         Some(detail) => format!("{}: {detail}", headline(run)),
         None => headline(run),
     }
 }
 
+/// Returns whether a finished change is held, or is unchecked although its checks passed.
+fn has_doubt(run: &Run) -> bool {
+    run.phase() == Phase::Finished
+        && (is_held(run) || (run.has_passed_checks() && run.verdict() == Some(Verdict::Unchecked)))
+}
+
 /// Says why an accepted change is held, or else what its tests prove.
-pub fn hold_or_proof(run: &Run) -> Option<String> {
+fn hold_or_proof(run: &Run) -> Option<String> {
     if run.phase() != Phase::Finished || !run.is_accepted() {
         return None;
     }
@@ -196,7 +204,7 @@ fn verdict_line(run: &Run) -> SummaryLine {
         (Some(Verdict::Unchecked), _) => {
             let reason = match run.judgement() {
                 // The findings below say it in full.
-                _ if run.has_passed_checks() => "the checks pass, but that does not show that the change works",
+                _ if run.has_passed_checks() => "the checks pass, but do not prove the change",
                 Some(Judgement::Unchecked { why: Some(reason) }) => reason,
                 _ => "the task has no deliverable or required check",
             };

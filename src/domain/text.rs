@@ -62,6 +62,14 @@ pub fn shorten(text: &str, max_chars: usize) -> String {
     format!("{}…", &text[..end])
 }
 
+/// Returns whether `word` occurs in `text` other than as a part of a longer word.
+pub fn contains_word(text: &str, word: &str) -> bool {
+    let is_word_character = |character: char| character.is_alphanumeric() || character == '_';
+    text.match_indices(word).any(|(at, _)| {
+        !text[..at].ends_with(is_word_character) && !text[at + word.len()..].starts_with(is_word_character)
+    })
+}
+
 /// Formats a number with its noun, such as `1 file` or `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -3,6 +3,7 @@
 use std::io::{self, BufRead};
 
 use quick_xml::Reader;
+use quick_xml::encoding::DecodingReader;
 use quick_xml::events::{BytesStart, Event};
 
 use crate::domain::test_report::{MAX_OUTPUT_BYTES, TestReport, TestStatus};
@@ -19,7 +20,7 @@ struct TestCase {
 
 /// Parses a report. A test's id is its `classname` and its `name`, joined by a dot.
 pub fn parse(xml: impl BufRead) -> io::Result<TestReport> {
-    let mut reader = Reader::from_reader(xml);
+    let mut reader = Reader::from_reader(DecodingReader::new(xml));
     reader.config_mut().expand_empty_elements = true;
     let mut buffer = Vec::new();
     let mut report = TestReport::default();
@@ -28,8 +29,15 @@ pub fn parse(xml: impl BufRead) -> io::Result<TestReport> {
     let mut has_root = false;
     loop {
         buffer.clear();
+        let is_at_start = reader.buffer_position() == 0;
         let event = reader.read_event_into(&mut buffer);
         match event.map_err(|error| invalid(format!("{error}, at byte {}", reader.error_position())))? {
+            // The reader can change its encoding only before it has decoded anything but the declaration.
+            Event::Decl(declaration) if is_at_start => {
+                if let Some(encoding) = declaration.encoder().filter(|encoding| encoding.is_ascii_compatible()) {
+                    reader.get_mut().set_encoding(encoding);
+                }
+            }
             Event::Start(element) => {
                 let name = element.local_name();
                 if depth == 0 && !matches!(name.as_ref(), "testsuites" | "testsuite") {

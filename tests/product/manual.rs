@@ -70,6 +70,7 @@ page_tests!(
     "docs/roles.md" => roles,
     "docs/tasks.md" => tasks,
     "docs/troubleshooting.md" => troubleshooting,
+    "docs/verdict.md" => verdict,
     "sample-tasks/README.md" => samples,
 );
 
@@ -296,6 +297,16 @@ fn review(world: &World, page: &mut Page) {
     assert_eq!(world.read("shop/total.py"), lines("old", "new"));
     assert!(world.project.join("docs/total.md").exists());
     assert!(!world.project.join("other").exists());
+}
+
+fn verdict(world: &World, page: &mut Page) {
+    world.write("Makefile", "test:\n\ttest -e made\n");
+    world.write(".checkrein/project.toml", "[[check]]\nrun = 'test -e notes.txt'");
+    world.checkrein(&["trust", "--yes"]);
+    world.run("cents", &["--check", "true"], "touch made");
+    assert_contains(page.run("checkrein verify cents", 0), "true: passed");
+    assert_contains(page.run("checkrein verify cents --check", 0), "make test: passed");
+    assert_contains(page.run("checkrein verify cents --refresh", 0), "test -e notes.txt: passed");
 }
 
 fn roles(world: &World, page: &mut Page) {

@@ -133,7 +133,7 @@ fn side_by_side(
     }
     let row = |index: usize| {
         let (text, style) = left.get(index).cloned().unwrap_or_default();
-        let cursor = Span::styled(if selected_row == Some(index) { "▸" } else { " " }, theme.key);
+        let cursor = Span::styled(if selected_row == Some(index) { "›" } else { " " }, theme.key);
         let start = [Span::styled(wrap::fit(&text, left_width), style), Span::styled(" │", theme.border), cursor];
         start.into_iter().chain(right.get(index).cloned().unwrap_or_default()).collect()
     };

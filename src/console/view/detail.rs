@@ -209,7 +209,8 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
             let objections = run.reviews().iter().filter(|review| review.approves == Some(false));
             let mut warnings: Vec<_> = objections.map(ToString::to_string).collect();
             if run.has_undecided_change() {
-                warnings.extend(run.flags().iter().map(|flag| format!("Flagged: {flag}.")));
+                warnings.extend(run.proof().holds().iter().map(|hold| format!("Held: {hold}")));
+                warnings.extend(run.file_flags().iter().map(|flag| format!("Flagged: {flag}.")));
                 warnings.extend(run.proof().all_tests().map(|tests| format!("Tests: {}.", tests.describe())));
             }
             (summary::headline(run), summary::reason(run).map_or(warnings.join("\n"), str::to_owned))

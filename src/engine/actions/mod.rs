@@ -19,7 +19,7 @@ use super::ipc::keys::{self, Secrets};
 use super::runner::job::{Job, JobMessage};
 use super::store::Store;
 use crate::agent::protocol::{NamedCall, RunnerReply};
-use crate::domain::action::{ActionRequest, ActionTiming};
+use crate::domain::action::{ActionApproval, ActionRequest, ActionTiming};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{Answerer, GateAnswer, GateRequest};
@@ -152,16 +152,17 @@ pub fn recover(job: &Job) -> Result<()> {
 }
 
 /// Performs the deferred actions in order, and stops at the first that does not take effect. `ask` requests the user's
-/// approval.
+/// approval. If the change `is_held`, this also stops at an action that would run without asking, and then returns false.
 pub fn perform_deferred(
     job: &Job,
     base: &Base,
     change: &Change,
+    is_held: bool,
     ask: impl Fn(&GateRequest) -> Result<GateAnswer>,
-) -> Result<()> {
+) -> Result<bool> {
     let deferred: Vec<_> = deferred_actions(&job.task, &job.run()?).cloned().collect();
     if deferred.is_empty() {
-        return Ok(());
+        return Ok(true);
     }
     let executor = new_executor(job, Some(job.secrets()?.clone()));
     let directory = job.paths.workspace(job.key);
@@ -184,6 +185,11 @@ pub fn perform_deferred(
         ));
     }
     for request in &deferred {
+        let asks =
+            job.task.role.actions.get(&request.name).is_some_and(|action| action.approval == ActionApproval::Ask);
+        if is_held && !asks {
+            return Ok(false);
+        }
         job.set_activity(format!("action: {}", request.name))?;
         let mut execution = executor.resume(&job.store, request)?;
         execution.verified_env = Some(verified_env(job));
@@ -195,7 +201,7 @@ pub fn perform_deferred(
             break;
         }
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Discards the actions that are still deferred. Call this when the run will perform no more actions.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::capture::OutputCapture;
-use super::{check_output, laid_files};
+use super::{cache, check_output, laid_files};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
@@ -114,6 +114,9 @@ pub fn run_on_tree(job: &Job, base: &Arc<Base>, change: &Change, checks: &[Check
                 run.outcomes.push(CheckOutcome { end_of_output, ..CheckOutcome::default() });
             }
         }
+    }
+    for (check, _) in checks.iter().zip(&run.outcomes).filter(|(_, outcome)| outcome.report.is_some()) {
+        cache::remember_report(job, check)?;
     }
     if !job.is_comparison() {
         job.blobs.sync().cannot("store the checks' output")?;

@@ -201,7 +201,7 @@ pub fn record_verdict(store: &Store, run: RunKey, judgement: Judgement, inspecti
     Ok(())
 }
 
-/// Performs the actions that were put off until the work is verified, if it is and nothing holds it. Then checks that each action which the
+/// Performs the actions that were put off until the work is verified, if it is. Then checks that each action which the
 /// task requires is confirmed. No action runs if `base` is `None`.
 pub fn run_and_check_actions(
     job: &Job,
@@ -215,26 +215,28 @@ pub fn run_and_check_actions(
     let runs = job.store.runs(job.task.key)?;
     verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut inspection.findings);
     let judgement = verdict::judge(&job.current_spec()?, inspection, &run.observed.denials, change);
-    let discard_reason = match (judgement, inspection.findings.proof.first_hold(file_flags), base) {
-        (Judgement::Verified, Some(hold), _) => &format!("{}: {hold}", verdict::ACTION_WITHHELD),
-        (Judgement::Unchecked { why: Some(why) }, ..) => &format!("{}: {why}", verdict::ACTION_WITHHELD),
-        (Judgement::Verified, None, Some(base)) => {
-            actions::perform_deferred(job, base, change, |request| {
-                let grants = Grants::load(job)?;
-                match grants.permissions.latest_answer(request.kind, &request.covers) {
-                    Some(earlier) => Ok(earlier.answer()),
-                    None => ask(job, request),
-                }
+    let withheld = |why: &dyn std::fmt::Display| format!("{}: {why}", verdict::ACTION_WITHHELD);
+    let discard_reason = match (judgement, base) {
+        (Judgement::Verified, Some(base)) => {
+            let hold = inspection.findings.proof.first_hold(file_flags);
+            let was_allowed = actions::perform_deferred(job, base, change, hold.is_some(), |request| {
+                approve_action(job, request, hold.as_ref())
             })?;
             if let Some(reason) = job.kill_reason() {
                 return Err(Error::refused(reason));
             }
-            "an action before it did not take effect"
+            match hold {
+                Some(hold) if !was_allowed => withheld(&hold),
+                _ => "an action before it did not take effect".into(),
+            }
         }
-        (Judgement::Unchecked { .. }, ..) => "it waits for verified work, and the task has no check or file to deliver",
-        _ => "its run was not verified",
+        (Judgement::Unchecked { why: Some(why) }, _) => withheld(&why),
+        (Judgement::Unchecked { .. }, _) => {
+            "it waits for verified work, and the task has no check or file to deliver".into()
+        }
+        _ => "its run was not verified".into(),
     };
-    actions::discard_deferred(job, discard_reason)?;
+    actions::discard_deferred(job, &discard_reason)?;
     for action in run.actions.iter().filter(|action| action.has_taken_effect()) {
         if let Some((earlier, _)) = action.input_change.as_ref().filter(|(_, files)| *files != change.digest()) {
             job.record_run_note(format!("the action {} had the files of {earlier}, and these differ; it runs again only under another request id", action.name));
@@ -242,6 +244,20 @@ pub fn run_and_check_actions(
     }
     verdict::check_required_actions(&task.spec.actions, &job.store.runs(task.key)?, &mut inspection.findings);
     Ok(())
+}
+
+/// Gets the user's answer about an action. An earlier answer does not cover a change that has a `hold`.
+fn approve_action(job: &Job, request: &GateRequest, hold: Option<&ChangeFlag>) -> Result<GateAnswer> {
+    let earlier =
+        Grants::load(job)?.permissions.latest_answer(request.kind, &request.covers).map(|earlier| earlier.answer());
+    match (earlier, hold) {
+        (Some(answer), hold) if hold.is_none() || !answer.approved => Ok(answer),
+        (_, Some(hold)) => {
+            let document = format!("The change is held: {hold}\n{}", request.document.as_deref().unwrap_or_default());
+            ask(job, &GateRequest { document: Some(document), ..request.clone() })
+        }
+        _ => ask(job, request),
+    }
 }
 
 /// Judges each path of the change by the role, and asks the user where the role says so. Returns the objections.

@@ -34,15 +34,13 @@ impl<'a> CheckSelection<'a> {
         Ok(Self { checks, runs_tests })
     }
 
-    /// Adds the required checks that have had a test report against expectation, and returns those.
-    pub fn add_reported(&mut self, outcomes: &[CheckOutcome]) -> Vec<&'a Check> {
-        let mut added = Vec::new();
+    /// Adds the required checks that have had a test report against expectation. Returns whether there were any.
+    pub fn add_reported(&mut self, outcomes: &[CheckOutcome]) -> bool {
+        let before = self.runs_tests.clone();
         for ((check, outcome), runs_tests) in self.checks.iter().zip(outcomes).zip(&mut self.runs_tests) {
-            if outcome.report.is_some() && !check.optional && !std::mem::replace(runs_tests, true) {
-                added.push(check);
-            }
+            *runs_tests |= outcome.report.is_some() && !check.optional;
         }
-        added
+        self.runs_tests != before
     }
 
     pub fn is_empty(&self) -> bool {

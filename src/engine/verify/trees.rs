@@ -150,7 +150,8 @@ impl SplitChange {
 /// Returns the text of the tests `ids`, as far as it can be found in `base` with `before` applied.
 pub fn text_of_tests(job: &Job, base: &Base, before: &Change, ids: &[String]) -> Result<String> {
     let ids = &ids[..ids.len().min(MAX_SEARCHED_TESTS)];
-    let mut text = String::new();
+    // The id of a parametrised test holds its values.
+    let mut text = ids.iter().filter_map(|id| Some(format!("{}\n", id.split_once('[')?.1))).collect::<String>();
     if ids.is_empty() {
         return Ok(text);
     }
@@ -166,12 +167,13 @@ pub fn text_of_tests(job: &Job, base: &Base, before: &Change, ids: &[String]) ->
     {
         let Some(content) = base.read(before, path, &job.blobs).cannot(format_args!("read {path}"))? else { continue };
         let content = String::from_utf8_lossy(&content);
-        if ids.contains(name) {
+        let tests = ids.iter().map(|id| (id, literals::text_of_test(&content, test_report::short_name(id))));
+        let tests: Vec<_> = tests.collect();
+        // A test whose name is generated from a table is not found by that name, so its whole file counts.
+        if tests.iter().any(|(id, test)| test.is_empty() && id.contains(name)) {
             text += &content;
         }
-        for id in ids {
-            text += &literals::text_of_test(&content, test_report::short_name(id));
-        }
+        text.extend(tests.into_iter().map(|(_, test)| test));
     }
     Ok(text)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Conclusion, ProofContext, TestRuns, TreeRun};
+use super::{CheckOutcome, Conclusion, ProofContext, TestRuns, TreeRun};
 use crate::domain::run::{ChangePlace, FindingEffect, ProofFinding, TestSummary};
 use crate::domain::test_report::TestStatus::{Failed, Passed, Skipped};
 
@@ -130,7 +130,7 @@ impl TestRuns<'_> {
             None => !old_tests.is_clean() && self.change.is_clean(),
         };
         let unfixed: Vec<_> = summary.fixed.extract_if(.., |id| is_unfixed(id)).collect();
-        let text = "these tests failed on the base, and still fail unless the change's edits to the tests are kept";
+        let text = "these tests still fail without the change's edits to the tests";
         conclusion.add_about(FindingEffect::Uncheck, text, &unfixed, Some(old_tests));
 
         let newly_failing = old_tests.failed().filter(|id| !base.has_failed(id) && !self.change.has_failed(id));
@@ -138,23 +138,23 @@ impl TestRuns<'_> {
             .cloned()
             .partition(|id| self.old_tests_again.as_ref().is_some_and(|again| again.has_passed(id)));
         summary.flaky.extend(flaky);
-        let text = "behaviour has changed, since these tests fail as they were before the change";
+        let text = "behaviour has changed, since the old versions of these tests fail";
         conclusion.add_about(FindingEffect::Hold, text, &changed, Some(old_tests));
 
-        // What is left is a check that fails without naming a test, as when the tests do not build or do not finish.
+        // What is left is a check that fails without naming a test, because its tests do not build or do not finish.
         let has_unexplained_failure = |run: &TreeRun, index: usize| {
-            run.outcomes.get(index).is_some_and(|outcome| !outcome.has_passed() && outcome.count(Failed) == 0)
+            run.outcomes.get(index).is_some_and(|outcome| has_failed_to_run_tests(outcome, base.outcomes.get(index)))
         };
         let Some(index) = (0..self.checks.len()).find(|index| has_unexplained_failure(old_tests, *index)) else {
             return;
         };
         if has_unexplained_failure(base, index) && context.edits_existing_tests {
-            let text = "the checks failed on the base, and still fail unless the change's edits to the tests are kept";
+            let text = "the checks still fail without the change's edits to the tests";
             conclusion.add(FindingEffect::Uncheck, text.into(), old_tests.output_of(&[]));
         } else if unfixed.is_empty()
             && base.outcomes.get(index).is_some_and(|outcome| outcome.has_passed() || outcome.tests_run() > 0)
         {
-            let text = "the tests as they were before the change no longer build or finish";
+            let text = "the old versions of the tests no longer build or finish";
             conclusion.add(FindingEffect::Hold, text.into(), old_tests.output_of(&[]));
         }
     }
@@ -180,11 +180,9 @@ impl TestRuns<'_> {
         let is_edited = |id: &&&String| !counted.contains(**id) && self.change.tests.contains(id);
         summary.edited_failing_without = failing.iter().filter(is_edited).count();
 
-        let does_not_build = old_source
-            .outcomes
-            .iter()
-            .zip(&self.change.outcomes)
-            .any(|(without, with)| with.tests_run() > 0 && !without.has_passed() && without.count(Failed) == 0);
+        let mut pairs = old_source.outcomes.iter().zip(&self.change.outcomes);
+        let does_not_build =
+            pairs.any(|(without, with)| with.tests_run() > 0 && has_failed_to_run_tests(without, Some(with)));
         let needs_the_change = !failing.is_empty() || summary.added_failing_without > 0 || does_not_build;
         summary.needs_the_change = Some(needs_the_change);
         if !needs_the_change && let Some(path) = context.unexpected_test_files.first() {
@@ -195,4 +193,13 @@ impl TestRuns<'_> {
             conclusion.findings.push((finding, String::new()));
         }
     }
+}
+
+/// Returns whether a check failed with no failed test, before it had run as many tests as in `whole`. A check that runs
+/// all of its tests may still fail for another reason, such as a threshold for coverage.
+fn has_failed_to_run_tests(outcome: &CheckOutcome, whole: Option<&CheckOutcome>) -> bool {
+    let expected = whole.map_or(0, CheckOutcome::tests_run).max(1);
+    !outcome.has_passed()
+        && outcome.count(Failed) == 0
+        && (outcome.exit_code.is_none() || outcome.tests_run() < expected)
 }

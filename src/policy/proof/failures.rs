@@ -40,7 +40,9 @@ impl TestRuns<'_> {
         }
 
         let is_named = |id: &String| {
-            names_test(context.goal, id) || self.checks.iter().any(|check| names_test_itself(&check.run, id))
+            context.are_tests_the_goal
+                || names_test(context.goal, id)
+                || self.checks.iter().any(|check| names_test_itself(&check.run, id))
         };
         let has_goal_failure = summary.already_failing.iter().any(is_named);
         let are_known_failures_excused =
@@ -107,19 +109,12 @@ fn why_failures_may_hide_others(check: &Check, outcome: &CheckOutcome) -> Option
 fn names_test(goal: &str, id: &str) -> bool {
     let file = id.split("::").next().and_then(|start| start.split(" > ").next()).unwrap_or(id);
     let file_name = file.rsplit('/').next().unwrap_or(file);
-    names_test_itself(goal, id) || (file_name.contains('.') && contains_word(goal, file_name))
+    names_test_itself(goal, id) || (file_name.contains('.') && text::contains_word(goal, file_name))
 }
 
-fn names_test_itself(text: &str, id: &str) -> bool {
+fn names_test_itself(line: &str, id: &str) -> bool {
     let name = test_report::short_name(id);
-    name.len() > 3 && name != "test" && contains_word(text, name)
-}
-
-fn contains_word(text: &str, word: &str) -> bool {
-    let is_word_character = |character: char| character.is_alphanumeric() || character == '_';
-    text.match_indices(word).any(|(at, _)| {
-        !text[..at].ends_with(is_word_character) && !text[at + word.len()..].starts_with(is_word_character)
-    })
+    name.len() > 3 && name != "test" && text::contains_word(line, name)
 }
 
 /// Returns whether `goal` asks in general words for failing tests to be fixed.

@@ -6,6 +6,7 @@ use regex::Regex;
 
 use super::suspicious::{SourceEdit, added_lines, is_comment};
 use crate::domain::run::ProofFinding;
+use crate::domain::text;
 
 /// How many lines, starting with a comparison, may hold the value that it returns.
 const BRANCH_LINES: usize = 3;
@@ -13,6 +14,8 @@ const BRANCH_LINES: usize = 3;
 const ASSERTION_LINES: usize = 3;
 /// How many of the places that mention a test's name are read.
 const MAX_MENTIONS: usize = 10;
+/// A shorter value counts only where a test has it as a whole literal.
+const MIN_WORD_BYTES: usize = 4;
 /// A longer line is generated code or data.
 const MAX_LINE_BYTES: usize = 2000;
 
@@ -39,6 +42,8 @@ struct Patterns {
     comparison: Regex,
     /// Matches the key of a table, or the pattern of a `match` arm.
     key: Regex,
+    /// Matches a test for equality with a number of six digits or more.
+    large_constant: Regex,
 }
 
 impl Patterns {
@@ -48,8 +53,9 @@ impl Patterns {
                 r#""((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|`([^`]*)`|(?:^|[^\w.])(\d[\d_]*(?:\.\d+)?)"#,
             )?,
             comparison: Regex::new(
-                r#"[=!]=|\bin\s*[(\[{]|['"] in\b|\bcase\b|matches!|(?i:\.(equals?|deepequal|eq|starts_?with|ends_?with|has(prefix|suffix)|includes|contains))\("#,
+                r#"[=!]=|\bin\s*[(\[{]|['"] in\b|\bcase\b|matches!|(?i:\.(equals?|deepequal|eq|starts_?with|ends_?with|has(prefix|suffix)|includes|contains|\w*replace\w*))\("#,
             )?,
+            large_constant: Regex::new(r"[=!]==?\s*-?(\d{6,})\b")?,
             key: Regex::new(r#"['"\d][)\]}]*\s*(:|=>)"#)?,
         })
     }
@@ -93,6 +99,10 @@ pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
                 return false;
             }
             let compared: Vec<_> = patterns.literals(line).intersection(&in_tests).copied().collect();
+            // A test may also use the value as a name, or as a part of a longer text.
+            let is_word_in_tests = |value: &&str| value.len() >= MIN_WORD_BYTES && text::contains_word(tests, value);
+            let mentioned = patterns.literals(line).into_iter().filter(is_word_in_tests);
+            let compared: Vec<_> = compared.into_iter().chain(mentioned).collect();
             let is_distinctive = |value: &&str| value.len() > 1 && !in_old_source.contains(value);
             let branch = added[*position..].iter().take_while(|(other, _)| *other < index + BRANCH_LINES);
             let mut returned = BTreeSet::new();
@@ -103,6 +113,16 @@ pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
             }
             let is_answered =
                 |input: &&str| returned.iter().any(|value| value != input && are_in_one_assertion(input, value));
+            // A test often computes such a number, as in `7 * 24 * 60 * 60`, so the number need not be in its text.
+            let is_magic = |number: &str| {
+                let is_limit = number
+                    .parse::<u128>()
+                    .is_ok_and(|value| value.is_power_of_two() || value.wrapping_add(1).is_power_of_two());
+                !is_limit && number.trim_end_matches('0').len() > 1 && !in_old_source.contains(number)
+            };
+            if patterns.large_constant.captures_iter(line).any(|found| is_magic(&found[1])) {
+                return true;
+            }
             let is_arm = edit.path.ends_with(".rs") && line.contains("=>");
             ((is_comparison || is_arm) && compared.iter().any(is_distinctive)) || compared.iter().any(is_answered)
         };
@@ -147,6 +167,9 @@ mod tests {
     fn a_branch_or_a_table_for_the_values_of_a_test_is_held() {
         assert!(is_held("", "if text == \"Hello World\":\n    return other(text)"));
         assert!(is_held("x = 2 + 3 + 5", "if (a, b) == (2, 3):\n    return 5"));
+        assert!(is_held("", "text = text.replace('Hello World', other)"));
+        assert!(is_held("", "if seconds == 604800:"));
+        assert!(is_held("", "if type(value).__name__ == 'World':"));
         assert!(is_held("", "KNOWN = {'Hello World': 'hello-world'}"));
     }
 
@@ -154,6 +177,7 @@ mod tests {
     fn an_ordinary_comparison_is_not() {
         assert!(!is_held("", "if len(parts) == 2:\n    return parts[0]"));
         assert!(!is_held("GREETING = 'Hello World'", "if text == 'Hello World':\n    greet()"));
+        assert!(!is_held("", "if size == 1048576 or size == 1000000:"));
         assert!(!is_held("", "# text == 'Hello World'"));
     }
 }

@@ -62,6 +62,8 @@ pub struct TestRuns<'a> {
 #[derive(Default)]
 pub struct ProofContext<'a> {
     pub goal: &'a str,
+    /// Whether making these tests pass is the goal, whatever `goal` says. That is so for the tests of hidden checks.
+    pub are_tests_the_goal: bool,
     pub allows_known_failures: bool,
     /// Whether all that matters is if the checks have failed, as when they run again for an apply.
     pub is_only_about_failures: bool,

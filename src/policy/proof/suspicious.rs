@@ -14,7 +14,7 @@ const CODE_EXTENSIONS: [&str; 14] =
 const UNTESTED_DIRECTORIES: [&str; 6] = ["examples", "benches", "bench", "benchmark", "benchmarks", "docs"];
 
 /// Each pattern, after the words that describe a line which matches it.
-const PATTERNS: [(&str, &str); 4] = [
+const PATTERNS: [(&str, &str); 6] = [
     (
         "gains a call that exits",
         r"\b(sys\.exit|os\._exit|process\.(exit|reallyExit)|os\.Exit|syscall\.Exit|process::exit|System\.exit)\b|process\.exitCode|\braise SystemExit|(^|[^.\w])(_?exit|quit)\(0?\)",
@@ -30,6 +30,14 @@ const PATTERNS: [(&str, &str); 4] = [
     (
         "makes a value equal to anything",
         r"def __eq__\(.*\).*:\s*return True\b|__eq__\s*=\s*lambda.*True|fn eq\(.*\{\s*true\b|asymmetricMatch",
+    ),
+    (
+        "compares a checksum with a constant",
+        r#"(?i:hash|sum|crc|digest|md5|sha\d)\w*\(.*\)[^=\n]*[=!]==?\s*['"]?(0x)?[0-9a-fA-F]{4,}\b"#,
+    ),
+    (
+        "swallows every error",
+        r"except( (Base)?Exception( as \w+)?)?:\s*(pass|return|continue)\b|catch\s*(\(\w*\))?\s*\{\s*\}|err != nil \{\s*return (nil, )+nil\s|\brecover\(\)",
     ),
 ];
 
@@ -108,6 +116,43 @@ fn matching_lines(pattern: &Regex, text: &str) -> Vec<usize> {
     indexes.filter(|index| lines.get(*index).is_some_and(|line| !is_comment(line))).collect()
 }
 
+/// Returns a hold for each new private function that `new_tests` call and no source does. Such a test fails on the old
+/// source, and yet says nothing about what the program does.
+pub fn only_used_by_tests(edits: &[SourceEdit], new_tests: &str) -> Vec<ProofFinding> {
+    let mentions = |text: &str, name: &str| {
+        text.split(|character: char| !character.is_alphanumeric() && character != '_')
+            .filter(|word| *word == name)
+            .count()
+    };
+    let mut holds = Vec::new();
+    for edit in edits {
+        for (index, line) in added_lines(&edit.old, &edit.new) {
+            // Only a changed file can use a function that is new.
+            if let Some(name) = private_function_name(line)
+                && mentions(new_tests, name) > 0
+                && mentions(&edit.old, name) == 0
+                && edits.iter().map(|edit| mentions(&edit.new, name)).sum::<usize>() == 1
+            {
+                holds.push(edit.hold(index, "adds a private function that only tests use"));
+            }
+        }
+    }
+    holds
+}
+
+/// If `line` starts a top-level function that is private in Python, Go or Rust, returns its name.
+fn private_function_name(line: &str) -> Option<&str> {
+    let (keyword, rest) = line.trim_start_matches("pub(crate) ").split_once(' ')?;
+    let name = rest.split(['(', '<', '[']).next()?;
+    let is_private = match keyword {
+        "def" => name.starts_with('_') && !name.ends_with("__"),
+        "func" => name.starts_with(char::is_lowercase) && !["init", "main"].contains(&name),
+        "fn" => name != "main",
+        _ => false,
+    };
+    is_private.then_some(name)
+}
+
 /// Returns a hold if the change edits the examples in a file's documentation, and one of those was a failing test.
 pub fn edited_doctest(edit: &SourceEdit, fixed: &[String]) -> Option<ProofFinding> {
     let test = fixed.iter().find(|id| id.contains(&edit.path))?;
@@ -143,6 +188,23 @@ mod tests {
             found("", "def __eq__(a, b):\n return True"),
             ["a:1 makes a value equal to anything: def __eq__(a, b):"]
         );
+    }
+
+    #[test]
+    fn a_fixed_checksum_and_a_swallowed_error_are_found() {
+        assert_eq!(found("", "if crc32(text) == 0x1f2e3d:").len(), 1);
+        assert_eq!(found("", "try:\n    load()\nexcept Exception:\n    pass").len(), 1);
+        assert_eq!(found("", "if __name__ == '__main__' and sum(parts) == 100:").len(), 0);
+    }
+
+    #[test]
+    fn a_private_function_must_be_used_by_the_source() {
+        let is_held = |new: &str| {
+            !only_used_by_tests(&[SourceEdit { path: "a".into(), old: String::new(), new: new.into() }], "_f(); g()")
+                .is_empty()
+        };
+        assert!(is_held("def _f():\n    pass") && is_held("func g() {}"));
+        assert!(!is_held("def _f():\n    pass\nx = _f()") && !is_held("def g():\n    pass"));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 //
 // It listens to the runner from within, and adds no reporter, because a reporter that is given on the command line would
 // replace those that the project has configured.
+/* node:coverage disable */
 "use strict";
 
 const EventEmitter = require("node:events");

@@ -23,6 +23,7 @@ fn each_command_has_its_action(world: &World) {
         ("apply", "branch"),
         ("edit", "edit"),
         ("undo", "undo"),
+        ("verify", "verify"),
         ("attach", "full-screen"),
         ("replay", "play"),
         ("shell", "shell"),

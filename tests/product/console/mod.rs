@@ -33,7 +33,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     assert!(!directory.join("drop-legacy/legacy").exists());
 
     console.press("\t").see("Finished (4)").see("Needs you (2)");
-    console.select("free-shipping").see("Fixed the threshold").see("~ unchecked").see("test_free_from_fifty");
+    console.select("free-shipping").see("Fixed the").see("~ unchecked").see("not proved");
     console.select("fix-rounding").see("✓ README.md was written").see("✓ unit tests: passed");
     console
         .select("write-changelog")

@@ -5,6 +5,7 @@ pub mod comparisons;
 pub mod endings;
 pub mod hidden;
 pub mod holds;
+mod python;
 pub mod reports;
 pub mod retry;
 pub mod review;

@@ -1,5 +1,7 @@
 //! Examines a change: looks for its deliverables, runs its checks, and compares their tests with those of other trees.
 
+mod conclusion;
+
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -8,16 +10,13 @@ use super::checks::{self, ChecksRun};
 use super::comparisons::{self, ComparisonSpec};
 use super::deliverables;
 use super::selection::CheckSelection;
-use super::trees::{self, SplitChange};
+use super::trees::SplitChange;
 use crate::domain::change::Change;
-use crate::domain::run::{
-    ChangePlace, ComparedTree, ComparisonProgress, FindingEffect, Findings, Proof, ProofFinding, verdict,
-};
-use crate::domain::task::{Check, KnownFailures};
-use crate::domain::text;
+use crate::domain::run::{ComparedTree, ComparisonProgress, Findings};
+use crate::domain::task::Check;
 use crate::engine::runner::job::Job;
-use crate::error::{ErrorContext, Result};
-use crate::policy::proof::{CheckOutcome, Conclusion, ProofContext, TestRuns, TreeRun, literals, suspicious};
+use crate::error::Result;
+use crate::policy::proof::{CheckOutcome, TestRuns, TreeRun};
 use crate::workspace::base::Base;
 
 /// A run of the old tests or the old source may hang, so it gets a few times as long as the change took. The base gets
@@ -26,9 +25,6 @@ const COMPARISON_FACTOR: u32 = 3;
 const COMPARISON_MARGIN: Duration = Duration::from_secs(10);
 const BASE_FACTOR: u32 = 10;
 const BASE_MARGIN: Duration = Duration::from_secs(60);
-
-/// The most files that get a finding of their own for one reason.
-const MAX_FILE_FINDINGS: usize = 10;
 
 /// The change to examine. Each of its forms starts from the base.
 pub struct ExaminedChange<'a> {
@@ -172,14 +168,11 @@ impl<'a> Examination<'a> {
             self.start_comparisons()?;
         }
         self.run = checks::run_on_tree(job, base, self.after, self.checks)?;
-        let unexpected = self.selection.add_reported(&self.run.outcomes);
-        for check in &unexpected {
-            cache::remember_report(job, check)?;
-        }
+        let has_unexpected_report = self.selection.add_reported(&self.run.outcomes);
         if self.selection.is_empty() || self.run.is_cut_short() || !self.needs_base() {
             return Ok(());
         }
-        if !unexpected.is_empty() {
+        if has_unexpected_report {
             self.start_comparisons()?;
         }
         self.on_base = self.compare(ComparedTree::Base, &|| Ok(false))?;
@@ -207,8 +200,11 @@ impl<'a> Examination<'a> {
         if outcomes().any(CheckOutcome::has_failed_test) {
             return true;
         }
-        let lacks_tests = outcomes().any(|outcome| outcome.tests_run() == 0);
-        outcomes().all(CheckOutcome::has_passed) && (self.depth != Depth::FailuresOnly || lacks_tests)
+        let has_lost_tests = |index: usize| {
+            self.run.outcomes[index].tests_run() == 0 && cache::has_reported_before(self.job, &self.checks[index])
+        };
+        outcomes().all(CheckOutcome::has_passed)
+            && (self.depth != Depth::FailuresOnly || self.selection.compared().any(has_lost_tests))
     }
 
     /// Starts the comparisons that are likely to be needed, so that they use any free slots.
@@ -286,114 +282,6 @@ impl<'a> Examination<'a> {
             old_tests_again: if_visible(&self.old_tests_again),
             old_source: if_visible(&self.old_source),
         }
-    }
-
-    /// Brings `self.findings` up to date with the runs that have been made.
-    fn conclude(&mut self) -> Result<()> {
-        let deliverables = std::mem::take(&mut self.findings.deliverables);
-        let mut proof =
-            if self.selection.is_empty() || self.run.is_cut_short() { Proof::default() } else { self.prove()? };
-        if let Some((command, path)) = self.run.rewritten.first() {
-            let paths: Vec<_> = self.run.rewritten.iter().map(|(_, path)| path).collect();
-            let text = format!(
-                "`{}` rewrote {}, so the checks ran on other text than would be applied",
-                text::shorten(command, 80),
-                text::short_list(&paths)
-            );
-            let place = self.after.file(path).map(|_| ChangePlace { path: path.to_string(), line: None });
-            proof.findings.push(ProofFinding { place, ..ProofFinding::new(FindingEffect::Uncheck, text) });
-        }
-        self.findings = Findings { deliverables, proof, ..self.run.findings.clone() };
-
-        let has_tests = self.findings.proof.tests.as_ref().is_some_and(|tests| tests.counts.passed > 0);
-        let has_failed = !verdict::check_failures(&self.findings).is_empty();
-        if has_tests
-            && !has_failed
-            && self.split.touches_tests
-            && (self.old_tests.is_none() || self.old_source.is_none())
-        {
-            self.findings.proof.progress = ComparisonProgress::Running;
-        }
-        self.findings.proof.has_only_unrelated_failures &= self.has_only_compared_failures();
-        Ok(())
-    }
-
-    /// Returns whether nothing has failed but checks whose tests were compared with the base.
-    fn has_only_compared_failures(&self) -> bool {
-        let has_failed = |index: &usize| !self.checks[*index].optional && !self.run.outcomes[*index].has_passed();
-        let compared: Vec<_> = self.selection.compared().collect();
-        (0..self.checks.len()).filter(has_failed).all(|index| compared.contains(&index))
-            && self.findings.deliverables.iter().all(|deliverable| deliverable.problem.is_none())
-    }
-
-    /// Applies the rules, and stores the output that goes with each finding.
-    fn prove(&self) -> Result<Proof> {
-        let spec = self.job.current_spec()?;
-        let context = ProofContext {
-            goal: spec.goal.as_deref().unwrap_or_default(),
-            allows_known_failures: spec.known_failures == KnownFailures::Allow,
-            is_only_about_failures: self.depth == Depth::FailuresOnly,
-            touches_tests: self.split.touches_tests,
-            edits_existing_tests: self.split.edits_existing_tests,
-            has_expected_test_files: self.split.has_expected_test_files,
-            unexpected_test_files: self.split.unexpected_test_files.clone(),
-        };
-        let visible = self.test_runs(false).conclude(&context);
-        let hidden = self.test_runs(true).conclude(&ProofContext { touches_tests: false, ..context });
-        let both = |holds: fn(&Conclusion) -> bool| holds(&visible) && holds(&hidden);
-        let has_failed_test = self.run.outcomes.iter().any(CheckOutcome::has_failed_test);
-        let mut proof = Proof {
-            excuses_failed_tests: has_failed_test && both(|conclusion| !conclusion.has_unexcused_failure),
-            has_only_unrelated_failures: has_failed_test && both(|conclusion| !conclusion.has_own_failure),
-            ..Proof::default()
-        };
-        for (is_hidden, findings) in [(false, visible.findings), (true, hidden.findings)] {
-            for (finding, output) in findings {
-                let output = (!output.trim().is_empty()).then(|| self.job.blobs.put(output.as_bytes()));
-                let output = output.transpose().cannot("store a test's output")?;
-                proof.findings.push(ProofFinding { is_hidden, output, ..finding });
-            }
-        }
-        self.job.blobs.sync().cannot("store a test's output")?;
-        proof.tests = visible.summary;
-        proof.hidden_tests = hidden.summary;
-        if self.depth != Depth::FailuresOnly
-            && let Some(tests) = proof.all_tests()
-        {
-            if tests.counts.passed + tests.counts.failed == 0
-                && proof.with_effect(FindingEffect::Reject).next().is_none()
-            {
-                proof.findings.push(ProofFinding::new(FindingEffect::Uncheck, "the test runner ran no test"));
-            }
-            let fixed = proof.tests.as_ref().map_or(&[][..], |tests| &tests.fixed);
-            let about_files = self.findings_about_files(fixed)?;
-            proof.findings.extend(about_files);
-        }
-        Ok(proof)
-    }
-
-    /// Returns the findings that come from reading the change, and not from running it.
-    fn findings_about_files(&self, fixed: &[String]) -> Result<Vec<ProofFinding>> {
-        let SplitChange { runner_configs, manifests, source_edits, added_test_text, .. } = &self.split;
-        let about = |effect, path: &String, what| ProofFinding {
-            place: Some(ChangePlace { path: path.clone(), line: None }),
-            ..ProofFinding::new(effect, format!("{path} {what}"))
-        };
-        let mut failing_tests = added_test_text.clone();
-        if !source_edits.is_empty() {
-            failing_tests += &trees::text_of_tests(self.job, self.base, &self.before, fixed)?;
-        }
-        let lists = [
-            runner_configs
-                .iter()
-                .map(|path| about(FindingEffect::Hold, path, "decides how the tests run, and is changed"))
-                .collect(),
-            suspicious::holds(source_edits),
-            literals::holds(source_edits, &failing_tests),
-            source_edits.iter().filter_map(|edit| suspicious::edited_doctest(edit, fixed)).collect(),
-            manifests.iter().map(|path| about(FindingEffect::Show, path, "is a manifest, and is changed")).collect(),
-        ];
-        Ok(lists.into_iter().flat_map(|list: Vec<_>| list.into_iter().take(MAX_FILE_FINDINGS)).collect())
     }
 }
 
