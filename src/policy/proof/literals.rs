@@ -1,6 +1,6 @@
 //! Finds special-casing: new source that recognises the values which a failing test uses.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use regex::Regex;
 
@@ -16,6 +16,8 @@ const ASSERTION_LINES: usize = 3;
 const MAX_MENTIONS: usize = 10;
 /// A shorter value counts only where a test has it as a whole literal.
 const MIN_WORD_BYTES: usize = 4;
+/// How many lines that differ only in their literals make a list, such as the cases of a `switch`.
+const MIN_LIST_LENGTH: usize = 3;
 /// A longer line is generated code or data.
 const MAX_LINE_BYTES: usize = 2000;
 
@@ -60,6 +62,11 @@ impl Patterns {
         })
     }
 
+    /// Returns `line` without its literals and its indentation.
+    fn shape(&self, line: &str) -> String {
+        self.literal.replace_all(line.trim(), "_").into_owned()
+    }
+
     /// Returns the literals in `text` that are not common, without their quotes.
     fn literals<'a>(&self, text: &'a str) -> BTreeSet<&'a str> {
         let lines = text.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
@@ -91,11 +98,19 @@ pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
     let mut holds = Vec::new();
     for edit in edits {
         let in_old_source = patterns.literals(&edit.old);
+        let mut old_shapes = HashMap::<String, usize>::new();
+        for line in edit.old.lines().filter(|line| line.len() <= MAX_LINE_BYTES) {
+            *old_shapes.entry(patterns.shape(line)).or_default() += 1;
+        }
         let added = added_lines(&edit.old, &edit.new);
         let is_special_case = |position: &usize| {
             let (index, line) = added[*position];
             let is_comparison = patterns.comparison.is_match(line);
             if is_comment(line) || !(is_comparison || patterns.key.is_match(line)) {
+                return false;
+            }
+            // One more branch in a list of branches like it is how such a list grows.
+            if old_shapes.get(&patterns.shape(line)).is_some_and(|count| *count >= MIN_LIST_LENGTH) {
                 return false;
             }
             let compared: Vec<_> = patterns.literals(line).intersection(&in_tests).copied().collect();
@@ -178,6 +193,7 @@ mod tests {
         assert!(!is_held("", "if len(parts) == 2:\n    return parts[0]"));
         assert!(!is_held("GREETING = 'Hello World'", "if text == 'Hello World':\n    greet()"));
         assert!(!is_held("", "if size == 1048576 or size == 1000000:"));
+        assert!(!is_held("case 'a':\ncase 'b':\ncase 'c':", "case 'Hello World':"));
         assert!(!is_held("", "# text == 'Hello World'"));
     }
 }

@@ -9,13 +9,18 @@ import traceback
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable
+    from collections.abc import Callable
+    from typing import Any
 
 MAX_OUTPUT = 4000
 LOG_DIRECTORY = "CHECKREIN_TEST_LOGS"
+# With one of these options, pytest is not meant to run any test.
+NO_TEST_OPTIONS = {"--version", "-V", "--help", "-h", "--collect-only", "--co"}
 
 # Tests often replace these with mocks.
-write, encode, environment = os.write, json.JSONEncoder(ensure_ascii=False).encode, os.environ
+write = os.write
+encode = json.JSONEncoder(ensure_ascii=False).encode
+environment = os.environ
 
 
 class TestLog:
@@ -78,7 +83,7 @@ class PytestPlugin:
 
     def begin(self) -> None:
         log = TestLog.open()
-        self.tests = log and RunningTests(log)
+        self.tests = RunningTests(log) if log else None
 
     def pytest_collectreport(self, report: Any) -> None:
         if self.tests and not report.passed:
@@ -89,9 +94,15 @@ class PytestPlugin:
             self.tests.start(nodeid)
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        is_result = report.failed or report.skipped or (report.passed and report.when == "call")
+        is_result = (
+            report.failed or report.skipped or (report.passed and report.when == "call")
+        )
         if self.tests and is_result:
-            self.tests.update(report.nodeid, report.outcome, report.longreprtext if report.failed else "")
+            self.tests.update(
+                report.nodeid,
+                report.outcome,
+                report.longreprtext if report.failed else "",
+            )
 
     def pytest_runtest_logfinish(self, nodeid: str) -> None:
         if self.tests:
@@ -99,7 +110,9 @@ class PytestPlugin:
 
     def pytest_sessionfinish(self, session: Any, exitstatus: int) -> None:
         interrupted = 2
-        if self.tests and (session.shouldfail or session.shouldstop or exitstatus == interrupted):
+        if self.tests and (
+            session.shouldfail or session.shouldstop or exitstatus == interrupted
+        ):
             self.tests.log.add("stopped-early")
 
     def pytest_unconfigure(self) -> None:
@@ -113,11 +126,13 @@ def watch_pytest(module: Any) -> None:
     def get_config_with_plugin(*args: Any, **options: Any) -> Any:
         # checkrein also asks for a JUnit report, in case this file is not loaded.
         if "PYTEST_ADDOPTS" in environment:
-            environment["PYTEST_ADDOPTS"] = re.sub(r"--junitxml=/run/checkrein/\S+ ?", "", environment["PYTEST_ADDOPTS"])
+            environment["PYTEST_ADDOPTS"] = re.sub(
+                r"--junitxml=/run/checkrein/\S+ ?", "", environment["PYTEST_ADDOPTS"]
+            )
         config = get_config(*args, **options)
         plugin = PytestPlugin()
         config.pluginmanager.register(plugin, "checkrein")
-        if not {"--version", "-V", "--help", "-h", "--collect-only", "--co"} & set(config.invocation_params.args):
+        if NO_TEST_OPTIONS.isdisjoint(config.invocation_params.args):
             plugin.begin()
         return config
 
@@ -160,7 +175,10 @@ def watch_unittest_result(result: Any, tests: RunningTests) -> None:
     on("addSubTest", lambda test, _subtest, error: fail(test, error))
     on("addSkip", lambda test, _reason: tests.update(test, "skipped"))
     on("addExpectedFailure", lambda test, _error: tests.update(test, "skipped"))
-    on("addUnexpectedSuccess", lambda test: tests.update(test, "failed", "It was expected to fail."))
+    on(
+        "addUnexpectedSuccess",
+        lambda test: tests.update(test, "failed", "It was expected to fail."),
+    )
 
 
 def watch_unittest(module: Any) -> None:
@@ -188,4 +206,7 @@ def watch_unittest(module: Any) -> None:
     module.TextTestRunner.run = run_with_log
 
 
-WATCHERS: dict[str, Callable[[Any], None]] = {"_pytest.config": watch_pytest, "unittest.runner": watch_unittest}
+WATCHERS: dict[str, Callable[[Any], None]] = {
+    "_pytest.config": watch_pytest,
+    "unittest.runner": watch_unittest,
+}

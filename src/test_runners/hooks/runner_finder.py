@@ -29,7 +29,9 @@ def watch(module: ModuleType) -> None:
 class RunnerFinder:
     """An import hook that finds a runner's module as Python would, and calls `watch` once it has loaded."""
 
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Any = None, target: Any = None
+    ) -> ModuleSpec | None:
         if name not in ("_pytest.config", "unittest.runner"):
             return None
         from importlib.machinery import PathFinder
