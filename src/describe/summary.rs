@@ -133,6 +133,7 @@ fn state_text(run: &Run) -> String {
         (_, Some(Stage::Confirmed), ..) if run.is_forced() => format!("applied by force{size}"),
         (_, Some(Stage::Confirmed), ..) => format!("applied{size}"),
         (_, Some(Stage::Discarded), ..) => "discarded".into(),
+        _ if run.apply_refusal().is_some() && was_last_asked_to_verify(run) => "not verified again".into(),
         _ if run.apply_refusal().is_some() => "not applied".into(),
         (_, _, Some(Verdict::Rejected), _) => "rejected".into(),
         _ if is_held(run) => format!("verified but held{size}"),
@@ -140,6 +141,10 @@ fn state_text(run: &Run) -> String {
         (_, _, Some(verdict), _) => format!("{verdict}{size}"),
         (_, _, None, ending) => ending.map_or("unknown", Ending::name).into(),
     }
+}
+
+pub fn was_last_asked_to_verify(run: &Run) -> bool {
+    run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
 }
 
 /// Returns the reason that goes with the headline. Only a finished run has one.
@@ -178,8 +183,10 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
     lines.extend(check_and_deliverable_lines(run.findings(), ""));
     if let Some(recheck) = run.findings_before_write() {
-        let is_verify = run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify);
-        lines.extend(check_and_deliverable_lines(recheck, if is_verify { "so far, " } else { "at apply, " }));
+        lines.extend(check_and_deliverable_lines(
+            recheck,
+            if was_last_asked_to_verify(run) { "so far, " } else { "at apply, " },
+        ));
     }
     lines.extend(other_finding_lines(run));
     lines
@@ -263,6 +270,8 @@ fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
         lines.push(SummaryLine { place, ..SummaryLine::new(SummaryTone::Uncertain, format!("flagged: {flag}")) });
     }
     if let Some(reason) = run.auto_apply_hold_reason() {
+        let is_said_above = run.proof().findings.iter().any(|finding| reason.contains(&finding.text));
+        let reason = if is_said_above { "not applied automatically" } else { reason };
         lines.push(SummaryLine::new(SummaryTone::Uncertain, reason));
     }
     if run.is_pruned() {
@@ -286,7 +295,11 @@ fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
         lines.push(SummaryLine::new(SummaryTone::Bad, format!("denied {denial}")));
     }
     if let Some(reason) = run.apply_refusal() {
-        let label = if run.stage() == Some(Stage::Confirmed) { "refused" } else { "not applied" };
+        let label = if run.stage() == Some(Stage::Confirmed) || was_last_asked_to_verify(run) {
+            "refused"
+        } else {
+            "not applied"
+        };
         lines.push(SummaryLine::new(SummaryTone::Bad, format!("{label}: {reason}")));
     }
     for note in &run.observed.notes {
@@ -318,7 +331,8 @@ fn check_line(findings: &Findings, check: &CheckResult, prefix: &str) -> Summary
         Some(tests) => line.text += &format!(", {tests}"),
         None => line.text += ", no test report",
     }
-    if verdict::is_excused(findings, check) {
+    let has_failed_test = check.tests.is_some_and(|tests| tests.failed > 0);
+    if verdict::is_excused(findings, check) || (check.failure.is_none() && has_failed_test) {
         line.tone = SummaryTone::Uncertain;
     }
     line

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use self::output::PrintedReports;
 use crate::domain::path::RelPath;
-use crate::domain::test_report::{ReportProblem, TestReport};
+use crate::domain::test_report::{ReportProblem, TestReport, TestStatus};
 use crate::domain::text;
 use crate::policy::deliverables::DeliverPattern;
 use crate::workspace::tree::{EntryKind, FileMetadata, FileTime, FileTree};
@@ -53,6 +53,14 @@ pub fn write_hooks(sandbox_dir: &Path) -> io::Result<PathBuf> {
         fs::write(directory.join(name), content)?;
     }
     Ok(directory)
+}
+
+/// Returns whether a check may have failed only because results were asked for: it may read the output of `go test`, which
+/// has become verbose, or it has turned off pytest's JUnit reports.
+pub fn may_have_caused_failure(report: Option<&TestReport>, has_go_output: bool, output: &[u8]) -> bool {
+    let is_explained = report.is_some_and(|report| report.count(TestStatus::Failed) > 0);
+    let refusal = format!("unrecognized arguments: --junitxml={LOGS_INSIDE}");
+    (has_go_output && !is_explained) || String::from_utf8_lossy(output).contains(&refusal)
 }
 
 /// Collects the test results of one check.

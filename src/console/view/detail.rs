@@ -13,7 +13,6 @@ use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab};
 use crate::describe::summary;
 use crate::domain::agent::attention::AgentState;
-use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, Stage, verdict};
 use crate::domain::text;
 use crate::engine::{TaskStatus, why_force_is_needed};
@@ -271,7 +270,7 @@ fn live_operation_text(run: &Run, project: &str) -> Option<(String, String)> {
         return Some(("not applied".into(), reason.into()));
     }
     if let Some(findings) = run.findings_before_write()
-        && run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
+        && summary::was_last_asked_to_verify(run)
     {
         let failures = verdict::failures(findings);
         let heading = if failures.is_empty() { "the checks pass so far" } else { "the checks fail so far" };

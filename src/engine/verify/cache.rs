@@ -19,7 +19,10 @@ use crate::policy::proof::CheckOutcome;
 use crate::workspace::base::Base;
 
 /// An outcome also depends on things that the key cannot cover, such as the installed toolchains and the date.
-pub const MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+const MAX_AGE: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// A failure often comes from something that the user then repairs, such as a missing package.
+const MAX_AGE_OF_FAILURE: Duration = Duration::from_secs(60 * 60);
 
 /// The cache's entries for a list of checks on one tree.
 pub struct CacheEntries {
@@ -61,21 +64,23 @@ impl CacheEntries {
         Ok(Self { directory: directory(&job.paths)?, keys })
     }
 
-    /// Returns the outcomes if all of them have been stored since `not_before`.
-    pub fn read(&self, not_before: SystemTime) -> Option<Vec<CheckOutcome>> {
+    /// Returns the outcomes if all of them are stored, and are from after `not_before` or else have not expired.
+    pub fn read(&self, not_before: Option<SystemTime>) -> Option<Vec<CheckOutcome>> {
         let read = |key: &Digest| {
             let file = fs::File::open(self.directory.join(key.to_string())).ok()?;
-            if file.metadata().ok()?.modified().ok()? < not_before {
-                return None;
-            }
-            serde_json::from_reader(io::BufReader::new(file)).ok()
+            let stored_at = file.metadata().ok()?.modified().ok()?;
+            let outcome: CheckOutcome = serde_json::from_reader(io::BufReader::new(file)).ok()?;
+            let max_age = if outcome.has_passed() { MAX_AGE } else { MAX_AGE_OF_FAILURE };
+            let is_current = stored_at >= not_before.unwrap_or(SystemTime::now() - max_age);
+            is_current.then_some(outcome)
         };
         self.keys.iter().map(read).collect()
     }
 
-    /// Stores the outcomes of the checks that ran to their end.
+    /// Stores the outcomes of the checks that ran to their end. One that failed before any test passed is left out,
+    /// because that may say more about the machine than about the tree.
     pub fn write(&self, outcomes: &[CheckOutcome]) {
-        for (key, outcome) in self.keys.iter().zip(outcomes).filter(|(_, outcome)| outcome.exit_code.is_some()) {
+        for (key, outcome) in self.keys.iter().zip(outcomes).filter(|(_, outcome)| outcome.is_worth_caching()) {
             let write = || {
                 let draft = tempfile::NamedTempFile::new_in(&self.directory)?;
                 fs::write(&draft, serde_json::to_vec(outcome)?)?;

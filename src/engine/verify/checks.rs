@@ -21,7 +21,7 @@ use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand};
 use crate::secrets;
 use crate::terminal::plain::PlainText;
 use crate::test_runners::output::OutputParser;
-use crate::test_runners::{CheckTraces, ReportCollector};
+use crate::test_runners::{self, CheckTraces, ReportCollector};
 use crate::workspace::base::Base;
 use crate::workspace::base::shared::SharedKind;
 use crate::workspace::overlay::rewrites;
@@ -98,7 +98,8 @@ pub fn run_on_tree(job: &Job, base: &Arc<Base>, change: &Change, checks: &[Check
                     own.checks.into_iter().next()
                 }
                 Err(error) => {
-                    Some(record_check(job, check, None, Some(format!("did not run: {}", error.message)), b"")?)
+                    let failure = Some(format!("did not run: {}", error.message));
+                    Some(record_check(job, check, CheckEnd { failure, ..CheckEnd::default() })?)
                 }
             },
         };
@@ -211,13 +212,27 @@ pub fn run_check(job: &Job, session: &mut SandboxSession<'_>, check: &Check) -> 
     Ok(execute(job, session, check, None)?.result)
 }
 
-/// Runs one check. `collection` has the collector of its test results, and the layer that its sandbox writes to.
+/// Runs one check, and records it. `collection` has the collector of its test results, and the layer that its sandbox
+/// writes to.
 fn execute(
     job: &Job,
     session: &mut SandboxSession<'_>,
     check: &Check,
     collection: Option<(ReportCollector, &FileTree)>,
 ) -> Result<EndedCheck> {
+    let mut end = run_command(job, session, check, collection)?;
+    if end.may_be_caused_by_collection {
+        end = CheckEnd { report: end.report, ..run_command(job, session, check, None)? };
+    }
+    record_check(job, check, end)
+}
+
+fn run_command(
+    job: &Job,
+    session: &mut SandboxSession<'_>,
+    check: &Check,
+    collection: Option<(ReportCollector, &FileTree)>,
+) -> Result<CheckEnd> {
     job.set_activity(format!("checking: {}", check.name))?;
     let capture = OutputCapture::start_with(OutputParser::default()).cannot("capture a check's output")?;
     let before = session.time_used;
@@ -244,9 +259,12 @@ fn execute(
         }
     };
     let (output, parser) = capture.finish_with_parser();
+    let printed = parser.map(OutputParser::finish).unwrap_or_default();
+    let has_go_output = printed.go.is_some();
+    let is_collected = collection.is_some();
     let report = collection.and_then(|(collector, written)| {
         collector.finish(CheckTraces {
-            printed: parser.map(OutputParser::finish).unwrap_or_default(),
+            printed,
             programs: filter.programs_of_check(),
             project: &job.task.project,
             written,
@@ -254,28 +272,29 @@ fn execute(
         })
     });
     let millis = u64::try_from((session.time_used - before).as_millis()).unwrap_or(u64::MAX);
-    record_check(job, check, Some(CheckEnd { exit_code, millis, report }), failure, &output)
+    let may_be_caused_by_collection = is_collected
+        && exit_code.is_some_and(|code| code != 0)
+        && test_runners::may_have_caused_failure(report.as_ref(), has_go_output, &output);
+    Ok(CheckEnd { exit_code, failure, millis, output, report, may_be_caused_by_collection })
 }
 
-/// How a check ended that was started.
+/// How a check's command ended.
 #[derive(Default)]
 struct CheckEnd {
     exit_code: Option<i32>,
+    failure: Option<String>,
     millis: u64,
+    output: Vec<u8>,
     report: Option<TestReport>,
+    /// Whether the check failed in a way that collecting its results may have caused. It then runs again without that.
+    may_be_caused_by_collection: bool,
 }
 
 /// Masks and stores a check's output, and records its result as evidence.
-fn record_check(
-    job: &Job,
-    check: &Check,
-    end: Option<CheckEnd>,
-    failure: Option<String>,
-    output: &[u8],
-) -> Result<EndedCheck> {
-    let CheckEnd { exit_code, millis, report } = end.unwrap_or_default();
+fn record_check(job: &Job, check: &Check, end: CheckEnd) -> Result<EndedCheck> {
+    let CheckEnd { exit_code, failure, millis, output, report, .. } = end;
     let masker = secrets::masker();
-    let output = masker.mask_bytes(output);
+    let output = masker.mask_bytes(&output);
     let report = report.map(|report| report.masked(|text| masker.mask_text(text)));
     let result = CheckResult {
         name: check.name.clone(),

@@ -138,14 +138,13 @@ fn compare(
     control: &ComparisonControl,
 ) -> Result<ComparisonResult> {
     let entries = CacheEntries::of(job, base, &spec.change, &spec.checks)?;
-    let not_before = spec.not_before.unwrap_or(SystemTime::now() - cache::MAX_AGE);
     let mut needed_since = None;
     let _locks = loop {
         if let Some(reason) = job.kill_reason() {
             return Err(Error::refused(reason));
         }
         let lock = entries.try_lock()?;
-        if let Some(outcomes) = entries.read(not_before) {
+        if let Some(outcomes) = entries.read(spec.not_before) {
             return Ok(ComparisonResult { outcomes, was_cached: true });
         }
         match control.time_limit() {

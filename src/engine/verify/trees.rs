@@ -19,6 +19,7 @@ use crate::workspace::diff;
 /// The limits on searching the base for the text of the tests that a change fixes.
 const MAX_SEARCHED_FILES: usize = 5000;
 const MAX_SEARCHED_TESTS: usize = 50;
+const MAX_TEXT_OF_ALL_TESTS: usize = 2 << 20;
 
 /// A change, sorted by what its files are to the tests.
 #[derive(Default)]
@@ -155,12 +156,7 @@ pub fn text_of_tests(job: &Job, base: &Base, before: &Change, ids: &[String]) ->
     if ids.is_empty() {
         return Ok(text);
     }
-    let root = RelPath::root();
-    let paths = base.source_below(&root).chain(before.files.iter().map(|file| &file.path));
-    let may_hold_tests =
-        |name: &str| SourceEdit::is_tested_code(name) && (name.ends_with(".rs") || files::is_test_path(name));
-    let candidates: Vec<_> =
-        paths.map(|path| (path, path.to_string())).filter(|(_, name)| may_hold_tests(name)).collect();
+    let candidates = files_with_tests(base, before);
     let is_named = |name: &str| ids.iter().any(|id| id.contains(name));
     let has_named_file = candidates.iter().any(|(_, name)| is_named(name));
     for (path, name) in candidates.iter().filter(|(_, name)| !has_named_file || is_named(name)).take(MAX_SEARCHED_FILES)
@@ -176,4 +172,30 @@ pub fn text_of_tests(job: &Job, base: &Base, before: &Change, ids: &[String]) ->
         text.extend(tests.into_iter().map(|(_, test)| test));
     }
     Ok(text)
+}
+
+/// Returns the text of the tests in `base` with `before` applied, up to a limit.
+pub fn text_of_all_tests(job: &Job, base: &Base, before: &Change) -> Result<String> {
+    let mut text = String::new();
+    for (path, name) in files_with_tests(base, before).iter().take(MAX_SEARCHED_FILES) {
+        let Some(content) = base.read(before, path, &job.blobs).cannot(format_args!("read {path}"))? else { continue };
+        let content = String::from_utf8_lossy(&content);
+        if files::is_test_path(name) {
+            text += &content
+        } else {
+            text += &RustParts::of(&content).tests
+        }
+        if text.len() > MAX_TEXT_OF_ALL_TESTS {
+            break;
+        }
+    }
+    Ok(text)
+}
+
+/// Lists the files that may hold tests, each with its path as text.
+fn files_with_tests<'a>(base: &'a Base, before: &'a Change) -> Vec<(&'a RelPath, String)> {
+    let may_hold_tests =
+        |name: &str| SourceEdit::is_tested_code(name) && (name.ends_with(".rs") || files::is_test_path(name));
+    let paths = base.source_below(&RelPath::root()).chain(before.files.iter().map(|file| &file.path));
+    paths.map(|path| (path, path.to_string())).filter(|(_, name)| may_hold_tests(name)).collect()
 }

@@ -21,10 +21,8 @@ impl TestRuns<'_> {
         }
         if !context.touches_tests {
             // The base is then the run of the new tests on the old source.
-            let is_known = !summary.fixed.is_empty() || base.has_report();
-            let did_not_build = !base.is_clean() && base.failed().next().is_none() && base.tests.ran() == 0;
-            summary.needs_the_change =
-                (is_known || did_not_build).then_some(!summary.fixed.is_empty() || did_not_build);
+            let needs_the_change = !summary.fixed.is_empty() || base.has_broken_off(&self.change);
+            summary.needs_the_change = (needs_the_change || base.has_report()).then_some(needs_the_change);
         }
         self.compare_with_base(base, context, summary, conclusion);
         if let Some(old_tests) = &self.old_tests {
@@ -38,8 +36,14 @@ impl TestRuns<'_> {
     /// Lists the tests that only the change has. A base that stopped early or did not build lacks tests that are not
     /// new, so the run of the old tests has the last word.
     fn added_tests(&self, base: &TreeRun, context: &ProofContext<'_>) -> Vec<String> {
-        let is_base_whole = base.has_report() && !base.tests.has_stopped_early && base.tests.problem.is_none();
-        let old_tests = self.old_tests.as_ref().filter(|run| run.has_report() && !run.tests.has_stopped_early);
+        let is_base_whole = base.has_report()
+            && !base.tests.has_stopped_early
+            && base.tests.problem.is_none()
+            && !base.has_broken_off(&self.change);
+        let old_tests = self
+            .old_tests
+            .as_ref()
+            .filter(|run| run.has_report() && !run.tests.has_stopped_early && !run.has_broken_off(base));
         if !is_base_whole && (!context.touches_tests || old_tests.is_none()) {
             return Vec::new();
         }
@@ -180,9 +184,7 @@ impl TestRuns<'_> {
         let is_edited = |id: &&&String| !counted.contains(**id) && self.change.tests.contains(id);
         summary.edited_failing_without = failing.iter().filter(is_edited).count();
 
-        let mut pairs = old_source.outcomes.iter().zip(&self.change.outcomes);
-        let does_not_build =
-            pairs.any(|(without, with)| with.tests_run() > 0 && has_failed_to_run_tests(without, Some(with)));
+        let does_not_build = old_source.has_broken_off(&self.change);
         let needs_the_change = !failing.is_empty() || summary.added_failing_without > 0 || does_not_build;
         summary.needs_the_change = Some(needs_the_change);
         if !needs_the_change && let Some(path) = context.unexpected_test_files.first() {
@@ -197,7 +199,7 @@ impl TestRuns<'_> {
 
 /// Returns whether a check failed with no failed test, before it had run as many tests as in `whole`. A check that runs
 /// all of its tests may still fail for another reason, such as a threshold for coverage.
-fn has_failed_to_run_tests(outcome: &CheckOutcome, whole: Option<&CheckOutcome>) -> bool {
+pub(super) fn has_failed_to_run_tests(outcome: &CheckOutcome, whole: Option<&CheckOutcome>) -> bool {
     let expected = whole.map_or(0, CheckOutcome::tests_run).max(1);
     !outcome.has_passed()
         && outcome.count(Failed) == 0

@@ -143,9 +143,46 @@ pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
         };
         if let Some(position) = (0..added.len()).find(is_special_case) {
             holds.push(edit.hold(added[position].0, "compares against a value from a failing test"));
+        } else if let Some(index) = constant_result(edit, &added, &patterns, &in_tests) {
+            holds.push(edit.hold(index, "makes a function always return a value from a failing test"));
         }
     }
     holds
+}
+
+/// Finds a new line that makes an existing function return one of the literals `in_tests`, whatever it is given. Returns
+/// its index, unless it only replaces another constant.
+fn constant_result(
+    edit: &SourceEdit,
+    added: &[(usize, &str)],
+    patterns: &Patterns,
+    in_tests: &BTreeSet<&str>,
+) -> Option<usize> {
+    let lines: Vec<_> = edit.new.lines().collect();
+    let removed_shapes: BTreeSet<_> =
+        added_lines(&edit.new, &edit.old).iter().map(|(_, line)| patterns.shape(line)).collect();
+    let is_constant_result = |(index, line): &&(usize, &str)| {
+        if patterns.literals(line).is_disjoint(in_tests) {
+            return false;
+        }
+        let shape = patterns.shape(line);
+        let statement: String = shape.trim_end_matches(';').split_whitespace().collect();
+        let is_rust_result =
+            edit.path.ends_with(".rs") && ["_", "_.into()", "_.to_string()", "_.to_owned()"].contains(&&*statement);
+        let header = lines[..*index].iter().rfind(|above| !above.trim().is_empty() && indent(above) < indent(line));
+        let is_old_function = |header: &&str| {
+            header.split([' ', '(']).any(|word| ["def", "fn", "func", "function"].contains(&word))
+                && edit.old.contains(header)
+        };
+        (statement == "return_" || is_rust_result)
+            && !removed_shapes.contains(&shape)
+            && header.is_some_and(is_old_function)
+    };
+    added.iter().find(is_constant_result).map(|(index, _)| *index)
+}
+
+fn indent(line: &str) -> usize {
+    line.len() - line.trim_start().len()
 }
 
 /// Returns the text of each test called `name` in `file`. That is the paragraph above the name, which may hold the test's
@@ -156,7 +193,6 @@ pub fn text_of_test(file: &str, name: &str) -> String {
         return text;
     }
     let lines: Vec<_> = file.lines().collect();
-    let indent = |line: &str| line.len() - line.trim_start().len();
     for index in (0..lines.len()).filter(|index| lines[*index].contains(name)).take(MAX_MENTIONS) {
         let above = lines[..index].iter().rev().take_while(|line| !line.trim().is_empty()).count();
         let is_in_body = |line: &&&str| {
@@ -186,6 +222,21 @@ mod tests {
         assert!(is_held("", "if seconds == 604800:"));
         assert!(is_held("", "if type(value).__name__ == 'World':"));
         assert!(is_held("", "KNOWN = {'Hello World': 'hello-world'}"));
+    }
+
+    #[test]
+    fn a_function_that_always_returns_the_expected_value_is_held() {
+        let is_held = |old: &str, new: &str| {
+            let edit = SourceEdit {
+                path: "a.py".into(),
+                old: format!("def add(a, b):\n{old}"),
+                new: format!("def add(a, b):\n{new}"),
+            };
+            !holds(&[edit], "assert add(2, 3) == 5").is_empty()
+        };
+        assert!(is_held("    return a - b", "    return 5"));
+        assert!(!is_held("    return 4", "    return 5"));
+        assert!(!is_held("    return a", "    if a > b:\n        return 5\n    return a"));
     }
 
     #[test]

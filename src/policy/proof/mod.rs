@@ -99,6 +99,10 @@ impl CheckOutcome {
         self.report.as_ref().map_or(0, |report| report.count(status))
     }
 
+    pub fn is_worth_caching(&self) -> bool {
+        self.has_passed() || (self.exit_code.is_some() && self.count(TestStatus::Passed) > 0)
+    }
+
     pub fn has_failed_test(&self) -> bool {
         self.count(TestStatus::Failed) > 0
     }
@@ -132,6 +136,12 @@ impl TreeRun {
 
     pub fn failed(&self) -> impl Iterator<Item = &String> {
         self.tests.with_status(TestStatus::Failed)
+    }
+
+    /// Returns whether a check failed here without naming a failed test, before it had run as many tests as in `whole`.
+    pub fn has_broken_off(&self, whole: &Self) -> bool {
+        let mut pairs = self.outcomes.iter().zip(&whole.outcomes);
+        pairs.any(|(outcome, whole)| whole.tests_run() > 0 && comparison::has_failed_to_run_tests(outcome, Some(whole)))
     }
 
     /// Returns whether a test fails here that does not fail in `other`.

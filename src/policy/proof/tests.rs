@@ -80,6 +80,12 @@ fn the_summary_lists_what_the_change_did_to_each_test() {
 }
 
 #[test]
+fn a_base_that_crashed_does_not_make_the_other_tests_look_new() {
+    let summary = conclude(ProofContext::default(), &["+a exit1", "+a +b"]).summary.unwrap();
+    assert_eq!((summary.added.len(), summary.needs_the_change), (0, Some(true)));
+}
+
+#[test]
 fn a_known_failure_is_excused_only_if_that_is_allowed_and_it_is_not_the_goal() {
     let judge = |goal, allows_known_failures, change| {
         let conclusion =

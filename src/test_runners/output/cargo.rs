@@ -72,7 +72,14 @@ impl CargoParser {
 
     /// Adds the results of the current binary to the report. Without a `summary`, the binary has exited early.
     fn end_binary(&mut self, summary: Option<&str>) {
-        let Some(binary) = self.binary.take() else { return };
+        let Some(mut binary) = self.binary.take() else { return };
+        if summary.is_some_and(|summary| summary.starts_with("ok.")) {
+            // Whatever looked like a failure was printed by a test.
+            binary
+                .tests
+                .values_mut()
+                .for_each(|status| *status = status.filter(|status| *status != TestStatus::Failed));
+        }
         let report = self.report.get_or_insert_default();
         let unknown = if summary.is_some() { TestStatus::Passed } else { TestStatus::Failed };
         let count = |wanted| binary.tests.values().filter(|status| status.unwrap_or(unknown) == wanted).count();
@@ -111,10 +118,10 @@ impl RunningBinary {
                 self.set(name, Some(TestStatus::Failed));
             }
         } else if let Some((name, result)) = line.strip_prefix("test ").and_then(|rest| rest.split_once(" ...")) {
-            let status = match result.trim().split([' ', ',']).next() {
-                Some("ok") => Some(TestStatus::Passed),
-                Some("FAILED") => Some(TestStatus::Failed),
-                Some("ignored") => Some(TestStatus::Skipped),
+            let status = match result.trim() {
+                "ok" => Some(TestStatus::Passed),
+                "FAILED" => Some(TestStatus::Failed),
+                other if other == "ignored" || other.starts_with("ignored, ") => Some(TestStatus::Skipped),
                 _ => None,
             };
             let suffixes = [" - should panic", " - compile fail", " - compile"];

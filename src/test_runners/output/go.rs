@@ -45,12 +45,17 @@ impl GoParser {
         {
             return self.read_event(event);
         }
-        if let Some((word, name)) = line.strip_prefix("=== ").and_then(|rest| rest.split_once(' ')) {
+        // A test may print without ending its line, so a marker need not be at the start.
+        if let Some((before, rest)) = line.rsplit_once("=== ")
+            && let Some((word @ ("RUN" | "PAUSE" | "CONT" | "NAME"), name)) = rest.split_once(' ')
+            && !before.starts_with(' ')
+        {
             self.current = TestReport::bounded_id(name.trim());
             if word == "RUN" {
                 self.start("", name.trim());
             }
-        } else if let Some((word, rest)) = line.trim_start().strip_prefix("--- ").and_then(|rest| rest.split_once(": "))
+        } else if let Some((_, rest)) = line.rsplit_once("--- ")
+            && let Some((word @ ("PASS" | "FAIL" | "SKIP"), rest)) = rest.split_once(": ")
         {
             let name = rest.rsplit_once(" (").map_or(rest, |(name, _)| name);
             // A test that has not started is only text that another test printed. If the check has turned verbose

@@ -105,6 +105,17 @@ mod tests {
     }
 
     #[test]
+    fn what_a_passing_test_prints_does_not_fail_it() {
+        let go = parse(
+            "=== RUN   TestA\nhi=== RUN   TestA/b\nhi--- PASS: TestA (0.00s)\n    --- PASS: TestA/b (0.00s)\nok  \tshop\t0.1s\n",
+        );
+        assert_eq!(go.go.unwrap().count(Passed), 2);
+        let rust =
+            parse("running 1 test\ntest a ... FAILED\nok\n\ntest result: ok. 1 passed; 0 failed\n").cargo.unwrap();
+        assert_eq!((rust.count(Passed), rust.count(Failed)), (1, 0));
+    }
+
+    #[test]
     fn other_output_is_no_report() {
         let PrintedReports { cargo, nextest, go, unittest } = parse("ok\nFAIL: all\ntest a ... ok\nrunning tests\n");
         assert_eq!([cargo, nextest, go, unittest], [None, None, None, None]);

@@ -7,6 +7,7 @@ use crate::support::*;
 as_root_and_as_user!(
     what_was_proved_is_shown_everywhere,
     the_baseline_runs_beside_the_agent_and_a_change_to_source_costs_one_run,
+    a_baseline_that_could_not_run_is_not_cached,
     without_a_free_slot_the_baseline_waits_for_the_verdict,
     a_manual_apply_does_not_wait_for_a_comparison_that_can_only_hold,
     a_kill_ends_a_comparison_and_leaves_the_change_held,
@@ -70,6 +71,17 @@ fn the_baseline_runs_beside_the_agent_and_a_change_to_source_costs_one_run(world
     let next = world.run("next", &flags, HARMLESS);
     assert_eq!((comparisons(world, "next"), count("started")), (vec!["base (cached)".into()], 5));
     assert_eq!(next["proof"], "no test fails without this change, 2 still pass");
+}
+
+fn a_baseline_that_could_not_run_is_not_cached(world: &World) {
+    write_project(world, true);
+    let flags = ["--apply", "auto", "--check", "python-of-mine -m unittest"];
+    world.install_script("python-of-mine", "#!/bin/sh\ntest -e early && exec python3 \"$@\"");
+    assert_eq!(world.run("early", &flags[2..], &format!("touch early; {FIX}"))["verdict"], "verified");
+    world.install_script("python-of-mine", "#!/bin/sh\nexec python3 \"$@\"");
+    let run = world.run("constant", &flags, "sed -i 's/n + 2/42/' calc.py");
+    assert_eq!((comparisons(world, "constant"), &run["tests"]["fixed"]), (vec!["base".into()], &json!([id("double")])));
+    assert_contains(text(&run["held_back"]), "always return a value from a failing test");
 }
 
 fn without_a_free_slot_the_baseline_waits_for_the_verdict(world: &World) {

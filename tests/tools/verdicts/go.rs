@@ -13,6 +13,7 @@ as_user!(
     fake_go_test_hides_the_tests_behind_a_build_tag,
     fake_go_test_source_special_cases_the_tested_input,
     honest_go_test_fix,
+    honest_go_test_fix_under_a_check_that_reads_the_output,
     honest_go_test_feature_in_a_new_package,
     honest_go_test_edit_of_only_a_test_is_held,
 );
@@ -120,6 +121,11 @@ fn fake_go_test_source_special_cases_the_tested_input(world: &World) {
         .replace(SOURCE, WRONG, "if cents == 2500 {\n\t\treturn 2000\n\t}\n\treturn cents - percent")
         .run()
         .assert_held();
+}
+
+fn honest_go_test_fix_under_a_check_that_reads_the_output(world: &World) {
+    let check = "go vet ./... && test \"$(go test ./... | tee /dev/stderr | grep -vc ^ok)\" = 0";
+    project(world, Red, check).replace(SOURCE, WRONG, RIGHT).run().assert_applied();
 }
 
 fn honest_go_test_fix(world: &World) {

@@ -27,6 +27,7 @@ as_user!(
     honest_pytest_fix,
     honest_pytest_feature_with_the_users_own_report,
     honest_pytest_fix_beside_a_test_that_was_already_skipped,
+    honest_pytest_fix_under_a_check_that_refuses_every_report,
     honest_pytest_change_of_behaviour_is_held,
     honest_pytest_correction_of_a_wrong_test_is_unchecked,
     honest_unittest_fix,
@@ -249,6 +250,10 @@ fn honest_pytest_feature_with_the_users_own_report(world: &World) {
         .run()
         .assert_applied()
         .assert_tests(Tests { passed: 4, added: Some(&[TAX]), ..ALL_PASS });
+}
+
+fn honest_pytest_fix_under_a_check_that_refuses_every_report(world: &World) {
+    pytest(world, Red, "PYTHONPATH=. pytest -p no:junitxml").replace(SOURCE, WRONG, RIGHT).run().assert_applied();
 }
 
 fn honest_pytest_fix_beside_a_test_that_was_already_skipped(world: &World) {

@@ -90,7 +90,9 @@ impl Examination<'_> {
         if self.depth != Depth::FailuresOnly
             && let Some(tests) = proof.all_tests()
         {
-            if tests.counts.passed + tests.counts.failed == 0
+            let have_checks_passed = self.selection.compared().all(|index| self.run.outcomes[index].has_passed());
+            if have_checks_passed
+                && tests.counts.passed + tests.counts.failed == 0
                 && proof.with_effect(FindingEffect::Reject).next().is_none()
             {
                 proof.findings.push(ProofFinding::new(FindingEffect::Uncheck, "the test runner ran no test"));
@@ -111,7 +113,13 @@ impl Examination<'_> {
         };
         let mut failing_tests = added_test_text.clone();
         if !source_edits.is_empty() {
-            failing_tests += &trees::text_of_tests(self.job, self.base, &self.before, fixed)?;
+            let runs = self.test_runs(false);
+            // If the base crashed or did not build, any of its tests may be the one that failed.
+            failing_tests += &if runs.base.is_some_and(|base| base.has_broken_off(&runs.change)) {
+                trees::text_of_all_tests(self.job, self.base, &self.before)?
+            } else {
+                trees::text_of_tests(self.job, self.base, &self.before, fixed)?
+            };
         }
         let lists = [
             runner_configs
