@@ -15,7 +15,7 @@ fn main() {
     let world = World::new(env!("CARGO_BIN_EXE_checkrein").into());
     world.write_config("config.toml", "console.theme = 'dark'");
     let mut console = Terminal::checkrein(&world, &["demo"]);
-    console.resize(110, 26).see("Finished (3)").see("Needs you (2)");
+    console.resize(110, 26).see("Finished (3)").see("Needs you (3)");
     console.follow_tour(|console, hint| {
         if hint.contains("is held for you") {
             save(console.see("y once"), "gate");
@@ -29,6 +29,8 @@ fn main() {
             });
             save(console, "review");
             console.press(ESCAPE).see("Needs you");
+        } else if hint.contains("only since it edited one") {
+            save(console.see("›~ not proved"), "faked");
         } else if hint.contains("found otherwise") {
             save(console.see("✗ denied"), "rejected");
         }
