@@ -170,7 +170,7 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 8] = {
             bind(Split, "side-by-side", "v", Diff, "side by side", "side by side, or unified"),
         ]),
         ("The checks", &[
-            bind(FollowFinding, "follow-finding", "f", Checks, "go to it", "go to a finding's output or hunk"),
+            bind(FollowFinding, "follow-finding", "f", Checks, "go to it", "go to its output or hunk"),
             bind(NextFinding, "next-finding", "]", Checks, "next finding", "next finding"),
             bind(PreviousFinding, "previous-finding", "[", Checks, "previous finding", "previous finding"),
         ]),

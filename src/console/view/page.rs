@@ -106,8 +106,10 @@ pub fn clamp_scroll(state: &mut ConsoleState) {
             );
         }
         _ => {
-            state.cursor =
-                state.cursor.min(state.cache.roles.as_ref().map_or(0, |roles| roles.all.len().saturating_sub(1)));
+            if state.view == View::Roles {
+                state.cursor =
+                    state.cursor.min(state.cache.roles.as_ref().map_or(0, |roles| roles.all.len().saturating_sub(1)));
+            }
             // Counting the lines means rendering them, which is skipped at the top of the page.
             if state.scroll > 0 {
                 state.scroll = state.scroll.min(lines(state).unwrap_or_default().len().saturating_sub(height));

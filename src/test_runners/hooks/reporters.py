@@ -147,6 +147,13 @@ def unittest_id(test: Any) -> str:
     return re.sub(r"^(?:setUp|tearDown)(?:Class|Module) \((.*)\)$", r"\1", name)
 
 
+def describe_error(kind: Any, error: Any, trace: Any) -> str:
+    """Formats an exception without the frames in which unittest calls the test."""
+    while trace and "__unittest" in trace.tb_frame.f_globals:
+        trace = trace.tb_next
+    return "".join(traceback.format_exception(kind, error, trace))
+
+
 def watch_unittest_result(result: Any, tests: RunningTests) -> None:
     def on(method: str, record: Callable[..., None]) -> None:
         original = getattr(result, method, None)
@@ -161,7 +168,7 @@ def watch_unittest_result(result: Any, tests: RunningTests) -> None:
 
     def fail(test: str, error: Any) -> None:
         if error:
-            tests.update(test, "failed", "".join(traceback.format_exception(*error)))
+            tests.update(test, "failed", describe_error(*error))
             if getattr(result, "failfast", False):
                 tests.log.add("stopped-early")
         else:

@@ -247,6 +247,7 @@ fn a_key_leads_from_a_finding_to_its_output_or_its_hunk(world: &World) {
     console.press("f").see("▌26 +    if n == 21:");
     console.press("\x1b").see("Needs you").select("weakened").press("\t").see("›~ not proved");
     console.press("f").see("AssertionError");
+    console.press("]").see("›~ held").press("f").see("▌8 +        assert calc.double(21) > 0");
     console.press("T");
     eventually(|| ensure(world.events_of("weakened", "verdict").len() == 2, "the second verdict"));
 }
