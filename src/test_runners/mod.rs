@@ -55,8 +55,8 @@ pub fn write_hooks(sandbox_dir: &Path) -> io::Result<PathBuf> {
     Ok(directory)
 }
 
-/// Returns whether a check may have failed only because results were asked for: it may read the output of `go test`, which
-/// has become verbose, or it has turned off pytest's JUnit reports.
+/// Returns whether a check may have failed only because results were asked for: it may read the output of `go test`,
+/// which has become verbose, or it has turned off pytest's JUnit reports.
 pub fn may_have_caused_failure(report: Option<&TestReport>, has_go_output: bool, output: &[u8]) -> bool {
     let is_explained = report.is_some_and(|report| report.count(TestStatus::Failed) > 0);
     let refusal = format!("unrecognized arguments: --junitxml={LOGS_INSIDE}");
@@ -95,7 +95,8 @@ impl ReportCollector {
         Ok(Self { logs, directory, started_at })
     }
 
-    /// Returns the variables that make the runners report. Each keeps the value that it has in `env`, after checkrein's.
+    /// Returns the variables that make the runners report. Each keeps the value that it has in `env`, after
+    /// checkrein's.
     pub fn variables(&self, env: &BTreeMap<String, String>) -> BTreeMap<String, String> {
         let logs = format!("{LOGS_INSIDE}/{}", self.directory);
         let prepend = |name: &str, first: String, separator: &str| match env.get(name) {

@@ -5,8 +5,8 @@ use crate::console::view;
 use crate::describe::summary::{self, SummaryLine, SummaryTone};
 
 impl ConsoleState {
-    /// Returns the indexes of the selected run's findings that lead somewhere, in the order in which the keys visit them.
-    /// The output of a check that passed comes last.
+    /// Returns the indexes of the selected run's findings that lead somewhere, in the order in which the keys visit
+    /// them. The output of a check that passed comes last.
     fn linked_findings(&self, findings: &[SummaryLine]) -> Vec<usize> {
         let has_output = |finding: &SummaryLine| {
             finding.output.and_then(|output| self.cache.outputs.get(&output)).is_some_and(|lines| !lines.is_empty())

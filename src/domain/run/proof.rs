@@ -22,8 +22,8 @@ pub struct Proof {
 }
 
 named_enum!(
-    /// A tree that a change's tests are compared with. The old tests go with the new source, and the old source with the
-    /// new tests.
+    /// A tree that a change's tests are compared with. The old tests go with the new source, and the old source with
+    /// the new tests.
     ComparedTree { Base = "base", OldTests = "old-tests", OldSource = "old-source" }
 );
 
@@ -107,8 +107,8 @@ impl Proof {
         self.findings.iter().filter(move |finding| finding.effect == effect)
     }
 
-    /// Returns the flags of a change's files as they count beside this proof. Where tests have reported, the comparisons
-    /// judge an edited test, so its flag does not hold the change.
+    /// Returns the flags of a change's files as they count beside this proof. Where tests have reported, the
+    /// comparisons judge an edited test, so its flag does not hold the change.
     pub fn relax(&self, file_flags: &[ChangeFlag]) -> Vec<ChangeFlag> {
         let has_tests = self.tests.as_ref().is_some_and(|tests| tests.counts.passed > 0);
         let relax = |flag: &ChangeFlag| ChangeFlag {

@@ -152,7 +152,8 @@ pub fn recover(job: &Job) -> Result<()> {
 }
 
 /// Performs the deferred actions in order, and stops at the first that does not take effect. `ask` requests the user's
-/// approval. If the change `is_held`, this also stops at an action that would run without asking, and then returns false.
+/// approval. If the change `is_held`, this also stops at an action that would run without asking, and then returns
+/// false.
 pub fn perform_deferred(
     job: &Job,
     base: &Base,

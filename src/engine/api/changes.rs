@@ -88,8 +88,8 @@ impl Engine {
         branch::request(self, target, options)
     }
 
-    /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if they were replaced
-    /// but cannot run now.
+    /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if they were
+    /// replaced but cannot run now.
     pub fn verify(&self, target: &Target, replacement: Option<&ChecksReplacement>) -> Result<Option<OperationHandle>> {
         verify::request::verify(self, target, replacement)
     }

@@ -248,7 +248,7 @@ impl RoleAuthorizer {
     async fn deny(&self, destination: &Destination, ruling: &Ruling, reason: Option<String>, client: u16) -> String {
         let DenialNotice { denial, line } = DenialNotice::of(&gate_request(destination, ruling), ruling, reason);
         self.record(destination, Decision::Deny, ruling.rule.clone());
-        self.event_writer.record(Event::Denial { denial });
+        self.filter.record_denial(denial);
         let sandbox_network = self.sandbox_network.clone();
         let reported_denials = self.reported_denials.clone();
         let message = format!("{line}\n");

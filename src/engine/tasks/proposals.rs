@@ -141,8 +141,8 @@ fn parse_proposal(library: &DefinitionLibrary, proposer: &Task, name: &str, text
     Ok((TaskDraft { naming: TaskNaming::Explicit(id.clone()), ..draft }, id))
 }
 
-/// Returns whether a task file has a check with `files`. This is tested before the file is loaded, because even the error
-/// about a missing directory would tell the agent something about the host.
+/// Returns whether a task file has a check with `files`. This is tested before the file is loaded, because even the
+/// error about a missing directory would tell the agent something about the host.
 fn names_host_files(text: &str) -> bool {
     // A file that is not TOML is refused when it is loaded.
     let Ok(file) = TomlSource::new("", text).parse::<toml::Table>() else { return false };

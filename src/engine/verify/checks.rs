@@ -72,8 +72,8 @@ impl ChecksRun {
     }
 }
 
-/// Runs `checks` on `base` with `change` applied. They share one sandbox, except that a check with `files` gets its own.
-/// A kill of the run is returned as an error.
+/// Runs `checks` on `base` with `change` applied. They share one sandbox, except that a check with `files` gets its
+/// own. A kill of the run is returned as an error.
 pub fn run_on_tree(job: &Job, base: &Arc<Base>, change: &Change, checks: &[Check]) -> Result<ChecksRun> {
     let ordinary: Vec<_> = checks.iter().filter(|check| check.files.is_none()).collect();
     let needs_sandbox = !ordinary.is_empty() || checks.is_empty();

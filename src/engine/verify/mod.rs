@@ -151,8 +151,8 @@ pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Ve
     flaws
 }
 
-/// Decides the verdict that follows from `inspection`, and stores both. Then it makes the comparisons that `examination`
-/// has left. They can only hold the change, so the user may cut them short by deciding on it.
+/// Decides the verdict that follows from `inspection`, and stores both. Then it makes the comparisons that
+/// `examination` has left. They can only hold the change, so the user may cut them short by deciding on it.
 fn judge_and_record(
     job: &Job,
     mut inspection: Inspection,

@@ -87,8 +87,8 @@ pub fn require_verifiable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a R
     }
 }
 
-/// Cuts short the comparisons that can only hold the target's change, and waits until its runner has noticed. A user who
-/// decides on a change has no use for them.
+/// Cuts short the comparisons that can only hold the target's change, and waits until its runner has noticed. A user
+/// who decides on a change has no use for them.
 pub fn stop_comparing(engine: &Engine, target: &Target) -> Result<()> {
     let Some(run) = target.reread(engine)?.run.filter(Run::is_comparing) else { return Ok(()) };
     runs::update(&engine.store, run.key, Run::stop_comparing)?;

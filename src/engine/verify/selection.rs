@@ -47,8 +47,8 @@ impl<'a> CheckSelection<'a> {
         !self.runs_tests.contains(&true)
     }
 
-    /// Returns the indexes of the checks to compare. Beside a check with a test runner, that includes one that only names
-    /// a test file, because an edit to that file no longer holds the change by itself.
+    /// Returns the indexes of the checks to compare. Beside a check with a test runner, that includes one that only
+    /// names a test file, because an edit to that file no longer holds the change by itself.
     pub fn compared(&self) -> impl Iterator<Item = usize> {
         let names_test = |check: &Check| {
             !check.optional
@@ -58,8 +58,8 @@ impl<'a> CheckSelection<'a> {
         (0..self.checks.len()).filter(move |index| self.runs_tests[*index] || names_test(&self.checks[*index]))
     }
 
-    /// Returns the checks to run on `tree`: the compared ones, and any that may build something for them. A hidden check
-    /// is compared only with the base.
+    /// Returns the checks to run on `tree`: the compared ones, and any that may build something for them. A hidden
+    /// check is compared only with the base.
     pub fn checks_for(&self, tree: ComparedTree) -> Vec<Check> {
         self.indexes_for(tree).into_iter().map(|index| self.checks[index].clone()).collect()
     }

@@ -150,8 +150,8 @@ pub fn holds(edits: &[SourceEdit], tests: &str) -> Vec<ProofFinding> {
     holds
 }
 
-/// Finds a new line that makes an existing function return one of the literals `in_tests`, whatever it is given. Returns
-/// its index, unless it only replaces another constant.
+/// Finds a new line that makes an existing function return one of the literals `in_tests`, whatever it is given.
+/// Returns its index, unless it only replaces another constant.
 fn constant_result(
     edit: &SourceEdit,
     added: &[(usize, &str)],
@@ -185,8 +185,8 @@ fn indent(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
-/// Returns the text of each test called `name` in `file`. That is the paragraph above the name, which may hold the test's
-/// parameters, and the lines below it that are indented further.
+/// Returns the text of each test called `name` in `file`. That is the paragraph above the name, which may hold the
+/// test's parameters, and the lines below it that are indented further.
 pub fn text_of_test(file: &str, name: &str) -> String {
     let mut text = String::new();
     if name.is_empty() || !file.contains(name) {

@@ -69,7 +69,8 @@ pub struct ProofContext<'a> {
     pub is_only_about_failures: bool,
     /// Whether the change touches a test or the tests' configuration.
     pub touches_tests: bool,
-    /// Whether it edits or deletes a test file that the base has. A base may also fail only because it has no tests yet.
+    /// Whether it edits or deletes a test file that the base has. A base may also fail only because it has no tests
+    /// yet.
     pub edits_existing_tests: bool,
     /// Whether it touches a test file that the task names under `deliver`, and so expects to change.
     pub has_expected_test_files: bool,

@@ -13,8 +13,8 @@ const MAX_OUTPUT_IN_MEMORY: usize = 4 << 20;
 #[derive(Default)]
 pub struct GoParser {
     report: Option<TestReport>,
-    /// The tests of the packages that have not ended, by package and name. Text names a package only after its tests, so
-    /// there the package is empty.
+    /// The tests of the packages that have not ended, by package and name. Text names a package only after its tests,
+    /// so there the package is empty.
     tests: BTreeMap<(String, String), GoTest>,
     /// The test that the following lines of text belong to.
     current: String,

@@ -1,5 +1,5 @@
-//! Parses the output of unittest, for a check that sets PYTHONPATH itself and so keeps the hook from loading. The output
-//! names the failed tests, and only counts the others.
+//! Parses the output of unittest, for a check that sets PYTHONPATH itself and so keeps the hook from loading. The
+//! output names the failed tests, and only counts the others.
 
 use super::push_line;
 use crate::domain::test_report::{TestReport, TestStatus};

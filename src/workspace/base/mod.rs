@@ -203,8 +203,8 @@ impl Base {
         self.manifest.source_digest(change)
     }
 
-    /// Returns a hash that changes when an ignored file of this base does, or when packages are installed in `real`, the
-    /// project's directory.
+    /// Returns a hash that changes when an ignored file of this base does, or when packages are installed in `real`,
+    /// the project's directory.
     pub fn ignored_digest(&self, real: &FileTree) -> Digest {
         let is_ignored =
             |(path, file): &(&RelPath, &BaseFile)| !file.is_source && path.components().all(|name| name != b".git");

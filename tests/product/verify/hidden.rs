@@ -13,7 +13,7 @@ as_root_and_as_user!(
 fn with_hidden_test(world: &World) -> String {
     write_project(world, true);
     world.write(world.root.join("secret/tests/test_secret.py"), test_file(&[("secret", "calc.double(1234) == 2468")]));
-    let hidden = "git push secret 2>/dev/null; python3 -m unittest tests.test_secret";
+    let hidden = "git push secret 2>/dev/null; curl -s http://secret.test; python3 -m unittest tests.test_secret";
     format!("[[check]]\nrun = '{UNITTEST}'\n[[check]]\nrun = '{hidden}'\nhidden = true\nfiles = 'secret'")
 }
 

@@ -17,6 +17,7 @@ use super::job::{Job, JobMessage};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::role::{Decision, Ruling};
+use crate::domain::run::Denial;
 use crate::engine::approvals::denial::DenialNotice;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::evidence::event_writer::EventWriter;
@@ -123,6 +124,14 @@ impl Filter {
         lock(&self.current_check).take().map(|check| check.programs).filter(|programs| !programs.is_empty())
     }
 
+    /// Adds a denial to the run, unless it is that of a hidden check, because the next agent is told of a run's denials.
+    /// The denied call or connection is in the evidence in any case.
+    pub fn record_denial(&self, denial: Denial) {
+        if !lock(&self.current_check).as_ref().is_some_and(|check| check.is_hidden) {
+            self.event_writer.record(Event::Denial { denial });
+        }
+    }
+
     /// Returns whether `process` is the agent itself or one of its helpers, and not a command that its model ran.
     pub fn belongs_to_agent(&self, process: &ProcessInfo) -> bool {
         let lineage = self.lineage(process);
@@ -211,10 +220,7 @@ impl Filter {
     fn fail_with_message(&self, held: &BlockedCall, reason: Option<String>) {
         let DenialNotice { denial, line } = DenialNotice::of(&held.request, &held.ruling, reason);
         let line = line + "\n";
-        // A run's denials are shown to the next agent. The call itself is in the evidence in any case.
-        if !lock(&self.current_check).as_ref().is_some_and(|check| check.is_hidden) {
-            self.event_writer.record(Event::Denial { denial });
-        }
+        self.record_denial(denial);
         let undelivered = (!held.call.is_waiting()).then(|| line.clone());
         lock(&self.marks).mark_denied(held.caller.id, held.request.clone(), undelivered);
         held.call.deny(line);

@@ -176,8 +176,8 @@ impl Job {
         self.store.run(self.key)
     }
 
-    /// Reads the task's spec from the store. Its setup, services and checks may differ from those in `self.task`, because
-    /// the user can replace them while the agent works.
+    /// Reads the task's spec from the store. Its setup, services and checks may differ from those in `self.task`,
+    /// because the user can replace them while the agent works.
     pub fn current_spec(&self) -> Result<TaskSpec> {
         Ok(self.store.task(self.task.key)?.spec)
     }
