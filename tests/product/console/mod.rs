@@ -41,7 +41,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
         .see("Wrote")
         .see("checkrein found")
         .see("✗ denied `git log");
-    console.select("make-tests-pass").see("All tests pass.").see("✗ rejected").see("files.protect");
+    console.select("make-tests-pass").see("All tests pass.").see("✗ rejected").press(" ").see("files.protect");
     console.select("update-rates").see("gave-up").see("nothing to verify");
     console.select("hunt-flaky-test").press("i").see("round 1 passed").press("stop\r").see("You said \"stop\"");
     console.press(LEAVE_TYPING).press("K").see("FROZEN").press("kill").see("STOPPED").see("- killed");
