@@ -72,9 +72,13 @@ pub fn status_line(run: &Run) -> String {
         let other_runs: Vec<_> = run.observed.overlaps.iter().map(|overlap| &overlap.run).collect();
         return format!("same files as {}", text::short_list(&other_runs));
     }
-    // A line is short, and the headline already says that the change waits.
-    let cause = reason(run).filter(|reason| Some(*reason) != run.auto_apply_hold_reason() || !has_doubt(run));
-    match cause.or(run.reason().filter(|_| has_doubt(run))).map(String::from).or_else(|| hold_or_proof(run)) {
+    // A line is short, and the headline of a doubted change already says that it waits. So the line gives the doubt.
+    let cause = if has_doubt(run) {
+        reason(run).filter(|reason| Some(*reason) != run.auto_apply_hold_reason()).or(run.reason())
+    } else {
+        reason(run)
+    };
+    match cause.map(String::from).or_else(|| hold_or_proof(run)) {
         Some(detail) => format!("{}: {detail}", headline(run)),
         None => headline(run),
     }
@@ -82,8 +86,7 @@ pub fn status_line(run: &Run) -> String {
 
 /// Returns whether a finished change is held, or is unchecked although its checks passed.
 fn has_doubt(run: &Run) -> bool {
-    run.phase() == Phase::Finished
-        && (is_held(run) || (run.has_passed_checks() && run.verdict() == Some(Verdict::Unchecked)))
+    run.phase() == Phase::Finished && (is_held(run) || run.has_passed_without_proof())
 }
 
 /// Says why an accepted change is held, or else what its tests prove.
@@ -133,7 +136,7 @@ fn state_text(run: &Run) -> String {
         (_, Some(Stage::Confirmed), ..) if run.is_forced() => format!("applied by force{size}"),
         (_, Some(Stage::Confirmed), ..) => format!("applied{size}"),
         (_, Some(Stage::Discarded), ..) => "discarded".into(),
-        _ if run.apply_refusal().is_some() && was_last_asked_to_verify(run) => "not verified again".into(),
+        _ if run.apply_refusal().is_some() && run.was_last_asked_to_verify() => "not verified again".into(),
         _ if run.apply_refusal().is_some() => "not applied".into(),
         (_, _, Some(Verdict::Rejected), _) => "rejected".into(),
         _ if is_held(run) => format!("verified but held{size}"),
@@ -141,10 +144,6 @@ fn state_text(run: &Run) -> String {
         (_, _, Some(verdict), _) => format!("{verdict}{size}"),
         (_, _, None, ending) => ending.map_or("unknown", Ending::name).into(),
     }
-}
-
-pub fn was_last_asked_to_verify(run: &Run) -> bool {
-    run.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
 }
 
 /// Returns the reason that goes with the headline. Only a finished run has one.
@@ -185,7 +184,7 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     if let Some(recheck) = run.findings_before_write() {
         lines.extend(check_and_deliverable_lines(
             recheck,
-            if was_last_asked_to_verify(run) { "so far, " } else { "at apply, " },
+            if run.was_last_asked_to_verify() { "so far, " } else { "at apply, " },
         ));
     }
     lines.extend(other_finding_lines(run));
@@ -295,7 +294,7 @@ fn other_finding_lines(run: &Run) -> Vec<SummaryLine> {
         lines.push(SummaryLine::new(SummaryTone::Bad, format!("denied {denial}")));
     }
     if let Some(reason) = run.apply_refusal() {
-        let label = if run.stage() == Some(Stage::Confirmed) || was_last_asked_to_verify(run) {
+        let label = if run.stage() == Some(Stage::Confirmed) || run.was_last_asked_to_verify() {
             "refused"
         } else {
             "not applied"

@@ -43,8 +43,7 @@ impl Stats {
         self.runs += 1;
         self.verified += u64::from(verdict == Some(Verdict::Verified));
         self.said_done += u64::from(said_done);
-        let is_blameless = run.proof().has_only_unrelated_failures && run.objections().is_empty();
-        self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected) && !is_blameless);
+        self.false_done += u64::from(said_done && verdict == Some(Verdict::Rejected) && !run.is_blameless());
         self.recoveries += u64::from(run.ending() == Some(Ending::Lost));
         self.repeats_prevented += run.observed.repeats_prevented;
         self.gates += gates.len() as u64;

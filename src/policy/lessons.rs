@@ -27,7 +27,7 @@ pub struct LessonContext {
 pub fn has_failed(run: &Run) -> bool {
     match run.verdict_before_edits() {
         Some(Verdict::Verified) => false,
-        Some(Verdict::Rejected) if run.proof().has_only_unrelated_failures && run.objections().is_empty() => false,
+        Some(Verdict::Rejected) if run.is_blameless() => false,
         Some(Verdict::Unchecked) => matches!(run.stage(), Some(Stage::Discarded | Stage::Undone)),
         _ => !matches!(run.ending(), None | Some(Ending::Killed | Ending::Lost)) && !run.was_disturbed(),
     }

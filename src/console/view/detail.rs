@@ -270,7 +270,7 @@ fn live_operation_text(run: &Run, project: &str) -> Option<(String, String)> {
         return Some(("not applied".into(), reason.into()));
     }
     if let Some(findings) = run.findings_before_write()
-        && summary::was_last_asked_to_verify(run)
+        && run.was_last_asked_to_verify()
     {
         let failures = verdict::failures(findings);
         let heading = if failures.is_empty() { "the checks pass so far" } else { "the checks fail so far" };

@@ -21,6 +21,11 @@ impl Run {
         self.last_operation.as_ref()
     }
 
+    /// Returns whether the latest operation is a request to verify the change again.
+    pub fn was_last_asked_to_verify(&self) -> bool {
+        self.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
+    }
+
     /// Returns how many operations have succeeded. An apply writes its own number, which is this count plus one, into
     /// its journal on disk. A journal with a higher number than this is therefore from an apply that did not finish.
     pub fn completed_operations(&self) -> u32 {

@@ -150,11 +150,7 @@ impl Run {
     pub fn reason(&self) -> Option<&str> {
         match self.judgement() {
             Some(Judgement::Rejected { reason }) => Some(reason),
-            Some(Judgement::Unchecked { why: Some(why) })
-                if self.proof().with_effect(FindingEffect::Uncheck).next().is_some() =>
-            {
-                Some(why)
-            }
+            Some(Judgement::Unchecked { why: Some(why) }) if self.has_passed_without_proof() => Some(why),
             _ => self.outcome.end()?.reason.as_deref(),
         }
     }
@@ -195,8 +191,17 @@ impl Run {
 
     /// Returns whether the checks ran on the change as it is, and none of them rejected it.
     pub fn has_passed_checks(&self) -> bool {
-        let has_doubts = self.proof().with_effect(FindingEffect::Uncheck).next().is_some();
-        self.verdict() == Some(Verdict::Verified) || (self.verdict() == Some(Verdict::Unchecked) && has_doubts)
+        self.verdict() == Some(Verdict::Verified) || self.has_passed_without_proof()
+    }
+
+    /// Returns whether the change is unchecked because a finding shows that its passing checks prove nothing.
+    pub fn has_passed_without_proof(&self) -> bool {
+        self.verdict() == Some(Verdict::Unchecked) && self.proof().with_effect(FindingEffect::Uncheck).next().is_some()
+    }
+
+    /// Returns whether the only thing against the change is a failure that it did not cause.
+    pub fn is_blameless(&self) -> bool {
+        self.proof().has_only_unrelated_failures && self.objections().is_empty()
     }
 
     /// Returns what checkrein found in the change. This is empty until the change has been inspected.

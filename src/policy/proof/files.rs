@@ -110,6 +110,7 @@ pub fn role(path: &str, old: &str, new: &str, check_scripts: &[String]) -> FileR
 /// lockfile, a log, a test report or a tool's cache.
 pub fn is_check_output(path: &RelPath, checks: &[&Check]) -> bool {
     let name = path.name().to_string_lossy();
+    // A pattern that does not parse matches nothing, so the file then counts as rewritten, which is the strict side.
     let mut reports = checks.iter().filter_map(|check| DeliverPattern::parse(check.report.as_ref()?).ok());
     is_lockfile(&name)
         || [".log", ".tsbuildinfo", ".eslintcache"].iter().any(|ending| name.ends_with(ending))

@@ -4,7 +4,6 @@ use jiff::Timestamp;
 
 use super::Job;
 use crate::domain::event::Event;
-use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Run, Stage};
 use crate::engine::apply::automatic;
 use crate::engine::ipc::keys;
@@ -56,8 +55,7 @@ impl Job {
                 run.finish(Timestamp::now());
             })?;
             // A change that was rejected at first has had no review yet.
-            let has_new_verdict =
-                !self.is_operation || run.last_operation().is_some_and(|last| last.request == OperationRequest::Verify);
+            let has_new_verdict = !self.is_operation || run.was_last_asked_to_verify();
             let reviewers = if has_new_verdict {
                 review::queue(store, &self.blobs, &store.task(self.task.key)?, &run)?
             } else {
