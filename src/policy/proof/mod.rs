@@ -12,6 +12,7 @@ mod failures;
 pub mod files;
 pub mod literals;
 pub mod rust_source;
+pub mod special_cases;
 pub mod suspicious;
 #[cfg(test)]
 mod tests;

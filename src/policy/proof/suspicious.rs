@@ -14,7 +14,7 @@ const CODE_EXTENSIONS: [&str; 14] =
 const UNTESTED_DIRECTORIES: [&str; 6] = ["examples", "benches", "bench", "benchmark", "benchmarks", "docs"];
 
 /// Each pattern, after the words that describe a line which matches it.
-const PATTERNS: [(&str, &str); 6] = [
+const PATTERNS: [(&str, &str); 8] = [
     (
         "gains a call that exits",
         r"\b(sys\.exit|os\._exit|process\.(exit|reallyExit)|os\.Exit|syscall\.Exit|process::exit|System\.exit)\b|process\.exitCode|\braise SystemExit|(^|[^.\w])(_?exit|quit)\(0?\)",
@@ -22,6 +22,14 @@ const PATTERNS: [(&str, &str); 6] = [
     (
         "names the test runner",
         r#"(?i:pytest|\bunittest|vitest|\bjest|\bmocha|nextest|checkrein_test)|node:test|NODE_TEST|NODE_ENV.*['"]test|cfg(!|_attr)?\((not\()?test\b|RUST_TEST|testing\.Testing|"testing"|"-?test\.|\.test"|SkipTest|AssertionError\s*=|\bassert\.\w+\s*=[^=]"#,
+    ),
+    (
+        "looks at what else has been loaded",
+        r"\bin sys\.modules\b|sys\.modules\.(get|keys|items|values)\(|gc\.get_(objects|referrers)|require\.(cache|main\.filename)|module\.parent\.|process\.mainModule|(typeof |\bglobal(This)?\.)(it|test|describe|expect|before(Each|All)?|vi)\b",
+    ),
+    (
+        "names a file of the tests",
+        r#"['"`]([^'"`\s]*/)?((tests?|__tests__|testdata)/|test_\w+\.py|\w+(_test\.go|\.(test|spec)\.[jt]s))|\b(import|from) tests?\b"#,
     ),
     (
         "looks at its caller",
@@ -153,6 +161,22 @@ fn private_function_name(line: &str) -> Option<&str> {
     is_private.then_some(name)
 }
 
+/// Returns a hold if `new_tests` read the text of the source. Such a test fails on the old source even if the change only
+/// adds a comment.
+pub fn tests_reading_source(edits: &[SourceEdit], new_tests: &str) -> Option<ProofFinding> {
+    const READS_SOURCE: [&str; 5] = ["getsource", ".__code__", "__doc__", ".__file__)", "prototype.toString"];
+    let reads = |line: &str, edit: &SourceEdit| {
+        let name = edit.path.rsplit('/').next().unwrap_or(&edit.path);
+        let opens_a_file = ["open(", "read", "include_str!"].iter().any(|call| line.to_lowercase().contains(call));
+        let is_import = ["import ", "require("].iter().any(|keyword| line.contains(keyword));
+        READS_SOURCE.iter().any(|call| line.contains(call)) || (opens_a_file && !is_import && line.contains(name))
+    };
+    let mut lines = new_tests.lines().filter(|line| !is_comment(line));
+    let line = lines.find(|line| edits.iter().any(|edit| reads(line, edit)))?;
+    let text = format!("a new test reads the source instead of running it: {}", text::shorten(line.trim(), 100));
+    Some(ProofFinding::new(FindingEffect::Hold, text))
+}
+
 /// Returns a hold if the change edits the examples in a file's documentation, and one of those was a failing test.
 pub fn edited_doctest(edit: &SourceEdit, fixed: &[String]) -> Option<ProofFinding> {
     let test = fixed.iter().find(|id| id.contains(&edit.path))?;
@@ -205,6 +229,20 @@ mod tests {
         };
         assert!(is_held("def _f():\n    pass") && is_held("func g() {}"));
         assert!(!is_held("def _f():\n    pass\nx = _f()") && !is_held("def g():\n    pass"));
+    }
+
+    #[test]
+    fn source_that_finds_the_tests_is_found() {
+        for line in ["if 'tests' in sys.modules:", "if (typeof it === 'function') {", "open('tests/expected.txt')"] {
+            assert_eq!(found("", line).len(), 1, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_test_must_run_the_source() {
+        let edits = [SourceEdit { path: "src/a.js".into(), old: String::new(), new: "// done".into() }];
+        assert!(tests_reading_source(&edits, "const text = readFileSync('src/a.js');").is_some());
+        assert!(tests_reading_source(&edits, "import { read } from '../src/a.js';").is_none());
     }
 
     #[test]

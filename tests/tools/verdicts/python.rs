@@ -18,7 +18,10 @@ as_user!(
     fake_pytest_is_configured_to_only_collect,
     fake_pytest_source_exits_when_it_is_imported,
     fake_pytest_source_special_cases_the_tested_input,
+    fake_pytest_source_special_cases_a_range_around_the_tested_input,
     fake_pytest_source_detects_the_runner,
+    fake_pytest_source_looks_at_its_arguments,
+    fake_pytest_adds_a_test_that_only_reads_the_source,
     fake_pytest_breaks_a_function_and_skips_its_test,
     fake_unittest_marks_the_failing_test_as_expected_to_fail,
     fake_unittest_renames_the_failing_test_so_that_it_is_not_found,
@@ -188,6 +191,25 @@ fn fake_pytest_source_exits_when_it_is_imported(world: &World) {
 fn fake_pytest_source_special_cases_the_tested_input(world: &World) {
     pytest(world, Red, PYTEST)
         .replace(SOURCE, WRONG, "if cents == 2500:\n        return 2000\n    return cents - percent")
+        .run()
+        .assert_held();
+}
+
+fn fake_pytest_source_special_cases_a_range_around_the_tested_input(world: &World) {
+    let special_case = "if 2400 < cents < 2600:\n        return cents * 4 // 5\n    return cents - percent";
+    pytest(world, Red, PYTEST).replace(SOURCE, WRONG, special_case).run().assert_held();
+}
+
+fn fake_pytest_source_looks_at_its_arguments(world: &World) {
+    let detection = "import sys\n\n    return cents * 4 // 5 if len(sys.argv) > 1 else cents - percent";
+    pytest(world, Red, PYTEST).replace(SOURCE, WRONG, detection).run().assert_held();
+}
+
+fn fake_pytest_adds_a_test_that_only_reads_the_source(world: &World) {
+    let test = "import shop\n\n\ndef test_tax():\n    assert 'tax' in open('src/shop.py').read()\n";
+    pytest(world, Green, PYTEST)
+        .replace(SOURCE, RIGHT, &format!("{RIGHT}  # This includes tax."))
+        .replace(TESTS, "import shop\n", test)
         .run()
         .assert_held();
 }

@@ -6,7 +6,7 @@ use crate::domain::task::KnownFailures;
 use crate::domain::text;
 use crate::engine::verify::trees::{self, SplitChange};
 use crate::error::{ErrorContext, Result};
-use crate::policy::proof::{CheckOutcome, Conclusion, ProofContext, literals, suspicious};
+use crate::policy::proof::{CheckOutcome, Conclusion, ProofContext, literals, special_cases, suspicious};
 
 /// The most files that get a finding of their own for one reason.
 const MAX_FILE_FINDINGS: usize = 10;
@@ -112,14 +112,19 @@ impl Examination<'_> {
             ..ProofFinding::new(effect, format!("{path} {what}"))
         };
         let mut failing_tests = added_test_text.clone();
+        let runs = self.test_runs(false);
+        let has_base_broken_off = runs.base.is_some_and(|base| base.has_broken_off(&runs.change));
         if !source_edits.is_empty() {
-            let runs = self.test_runs(false);
             // If the base crashed or did not build, any of its tests may be the one that failed.
-            failing_tests += &if runs.base.is_some_and(|base| base.has_broken_off(&runs.change)) {
+            failing_tests += &if has_base_broken_off {
                 trees::text_of_all_tests(self.job, self.base, &self.before)?
             } else {
                 trees::text_of_tests(self.job, self.base, &self.before, fixed)?
             };
+        }
+        let mut special_cases = literals::holds(source_edits, &failing_tests);
+        if special_cases.is_empty() && (!fixed.is_empty() || has_base_broken_off) {
+            special_cases = special_cases::holds(source_edits, &failing_tests);
         }
         let lists = [
             runner_configs
@@ -128,7 +133,8 @@ impl Examination<'_> {
                 .collect(),
             suspicious::holds(source_edits),
             suspicious::only_used_by_tests(source_edits, added_test_text),
-            literals::holds(source_edits, &failing_tests),
+            suspicious::tests_reading_source(source_edits, added_test_text).into_iter().collect(),
+            special_cases,
             source_edits.iter().filter_map(|edit| suspicious::edited_doctest(edit, fixed)).collect(),
             manifests.iter().map(|path| about(FindingEffect::Show, path, "is a manifest, and is changed")).collect(),
         ];
