@@ -1,5 +1,6 @@
 //! Formats values as plain text. Any text from a user or a sandbox is escaped here before it reaches a terminal.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -154,14 +155,19 @@ pub fn alphanumerics(text: &str) -> String {
     text.chars().filter(char::is_ascii_alphanumeric).collect()
 }
 
-/// Decodes UTF-8. The error holds the number of the faulty line, and what the bytes are instead. UTF-16 is recognized
-/// by its byte order mark, or by the zero byte beside its first letter.
-pub fn utf8(bytes: &[u8]) -> Result<&str, (usize, &'static str)> {
-    if matches!(bytes, [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, 1..=127, ..] | [1..=127, 0, ..]) {
-        return Err((1, "UTF-16"));
+/// Decodes a text file as UTF-8, or as UTF-16 if its byte order mark says so. The error is the number of the first line
+/// that is not such text.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, usize> {
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(|character| character == '\0' || (is_malformed && character == char::REPLACEMENT_CHARACTER)) {
+        Some(offset) => Err(1 + text[..offset].matches('\n').count()),
+        None => Ok(text),
     }
-    let line_of = |offset: usize| 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
-    std::str::from_utf8(bytes).map_err(|error| (line_of(error.valid_up_to()), "not UTF-8"))
+}
+
+/// Does the same as [`decode`], but replaces whatever is not text. This is for searching a file, not for obeying it.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Formats a fraction as `3/4 75%`.

@@ -35,6 +35,13 @@ pub fn warn_of_untrusted(library: &DefinitionLibrary) {
     }
 }
 
+/// Prints a warning for each role file that sets nothing.
+pub fn warn_of_empty_roles(library: &DefinitionLibrary) {
+    for warning in role::empty_file_warnings(library) {
+        output::warning(warning);
+    }
+}
+
 /// Opens the library for new tasks. If the project's files have been edited since they were trusted and someone is at
 /// the terminal, shows the edits and asks whether to trust them.
 pub fn load_library_for_tasks(engine: &Engine, project: &Path) -> Result<DefinitionLibrary> {
@@ -77,6 +84,7 @@ pub fn warn_of_unknown_limits(paths: &Paths, library: &DefinitionLibrary) {
 pub fn roles(selected_project: Option<&Path>, name: Option<&str>, json: bool) -> Result<()> {
     let (paths, library) = open_library(selected_project)?;
     warn_of_untrusted(&library);
+    warn_of_empty_roles(&library);
     let Some(name) = name else {
         // One broken file must not hide the rest.
         let mut roles = Vec::new();
@@ -107,6 +115,7 @@ pub fn explain(selected_project: Option<&Path>, arguments: ExplainArguments) -> 
     let ExplainArguments { role, write, delete, host, command, json } = arguments;
     let (paths, library) = open_library(selected_project)?;
     warn_of_untrusted(&library);
+    warn_of_empty_roles(&library);
     // Drafting a dummy task selects the same role that a task added here would get.
     let role =
         task::from_flags(&TaskFlags { role, command: vec!["true".into()], ..TaskFlags::default() }, &library)?.role;
@@ -173,6 +182,7 @@ pub fn trust(selected_project: Option<&Path>, yes: bool, revoke: bool) -> Result
             role::DEFAULT
         ));
     }
+    warn_of_empty_roles(&library);
     let should_ask = !yes && !changed.is_empty() && output::can_ask();
     if should_ask && !output::confirm("These decide what a task here may see and do. Trust them?") {
         return Err(Error::refused("nothing was trusted"));
@@ -226,7 +236,9 @@ pub fn validate(selected_project: Option<&Path>, files: &[PathBuf], json: bool) 
         if let Some(warning) = trust_warning {
             output::warning(warning);
         }
-        for warning in task_warnings {
+        let roles = files.iter().zip(&results).filter(|(_, (_, (kind, _)))| *kind == "role");
+        let role_warnings = roles.filter_map(|(file, _)| role::empty_file_warning(&TomlSource::read(file).ok()?));
+        for warning in task_warnings.into_iter().chain(role_warnings) {
             output::warning(warning);
         }
     }

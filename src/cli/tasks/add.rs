@@ -75,6 +75,7 @@ pub fn queue_drafts(
 ) -> Result<Vec<AddedTask>> {
     let engine = &context.engine;
     roles::warn_of_untrusted(library);
+    roles::warn_of_empty_roles(library);
     roles::warn_of_unknown_limits(engine.paths(), library);
     let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::confirm_if_terminal))?;
     for (AddedTask { task, .. }, draft) in

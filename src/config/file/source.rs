@@ -30,7 +30,7 @@ impl TomlSource {
         Self { name: name.into(), text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") }
     }
 
-    /// Reads the file at `path`. Fails if the file is larger than 1 MiB or is not UTF-8.
+    /// Reads the file at `path`. Fails if the file is larger than 1 MiB or is not text.
     pub fn read(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
         let mut bytes = Vec::new();
@@ -41,11 +41,9 @@ impl TomlSource {
             return Err(Error::usage(format!("{name} is larger than 1 MiB"))
                 .hint("keep long text in the project, and name it in the goal"));
         }
-        match text::utf8(&bytes) {
-            Ok(text) => Ok(Self::new(name, text)),
-            Err((line, encoding)) => {
-                Err(Error::usage(format!("{name}:{line}: the file is {encoding}")).hint("save it as UTF-8"))
-            }
+        match text::decode(&bytes) {
+            Ok(text) => Ok(Self::new(name, &text)),
+            Err(line) => Err(Error::usage(format!("{name}:{line}: the file is not UTF-8")).hint("save it as UTF-8")),
         }
     }
 
@@ -63,6 +61,11 @@ impl TomlSource {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// Returns whether the file is valid, and holds nothing but comments and blank lines.
+    pub fn sets_nothing(&self) -> bool {
+        self.text.parse::<toml::Table>().is_ok_and(|table| table.is_empty())
     }
 
     /// Deserializes the whole file. A syntax or type error points to its line and suggests a fix.

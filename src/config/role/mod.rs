@@ -33,6 +33,24 @@ pub fn read(library: &DefinitionLibrary, source: &TomlSource) -> Result<Role> {
     build(library, source, &mut Vec::new())
 }
 
+/// Returns a warning if a role's file sets nothing. Such a role is valid, but allows all that the default role does,
+/// even if it has the name of a stricter built-in role.
+pub fn empty_file_warning(source: &TomlSource) -> Option<String> {
+    source.sets_nothing().then(|| {
+        format!(
+            "{} sets nothing, so that role allows all that \"{DEFAULT}\" does; fill it in, or remove it",
+            source.name()
+        )
+    })
+}
+
+/// Returns the warning for each role file in the library that sets nothing.
+pub fn empty_file_warnings(library: &DefinitionLibrary) -> Vec<String> {
+    // A file that cannot be read is reported when its role is loaded.
+    let files = library.names(&ROLES).into_iter().flat_map(|name| library.files_named(&ROLES, &name)).flatten();
+    files.filter_map(|source| empty_file_warning(&source)).collect()
+}
+
 /// Builds the role `name` from the first file that defines it and is not in `visited`.
 fn build_by_name(library: &DefinitionLibrary, name: &str, visited: &mut Vec<String>) -> Result<Role> {
     build(library, &library.next_file(&ROLES, name, visited)?, visited)

@@ -99,8 +99,9 @@ impl RoundProgress<'_> {
                         "Make files that show it working, in the project and not ignored, and add their paths to its `evidence`."
                     }
                 };
+                let mark = self.list.edit_to_pass(feature);
                 format!(
-                    "Build this one feature:\n\n{}\n\nOnce it works, set its `passes` to true in {list}. {evidence} Any other edit of that \
+                    "Build this one feature:\n\n{}\n\nOnce it works, set its {mark} in {list}. {evidence} Any other edit of that \
                      list{frozen} rejects the round, and one of {init} waits for the developer's approval. A feature that is marked and fails rejects it too, as does an earlier one \
                      that breaks. Report with `--next`: the step that the next round should take. It knows only that, and what you write \
                      in {progress} below checkrein's part.",

@@ -12,6 +12,7 @@ use crate::config::settings::providers::{self, Provider};
 use crate::domain::agent::{AgentDefinition, ResolvedAgent, RouteSetting};
 use crate::domain::model::Api;
 use crate::domain::task::Submitter;
+use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::home::settings::SettingsFormat;
 
@@ -140,19 +141,21 @@ fn routes_in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredR
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(Vec::new()),
         read => read.cannot(format_args!("tell which route to a model {} names", path.display()))?,
     };
-    let text = String::from_utf8_lossy(&bytes);
+    let text = text::decode_lossy(&bytes);
     let parsed = match SettingsFormat::from_extension(&path.file_name().unwrap_or_default().to_string_lossy()) {
-        Some(format) => format.parse(&text),
-        None => Some(parse_dotenv(&text)),
+        Some(format) => format.parse(&bytes),
+        None if text.contains('\0') => Err("it is not UTF-8".into()),
+        None => Ok(parse_dotenv(&text)),
     };
-    let Some(settings) = parsed else {
-        let mentions = |key: &String| key.rsplit('.').next().is_some_and(|name| text.contains(name));
-        // A file in UTF-16 has zero bytes between its letters, so nothing can be found in it.
-        if setting.keys.iter().any(mentions) || bytes.contains(&0) {
-            return Err(Error::usage(format!("{} may name a route to a model, and cannot be parsed", path.display()))
-                .hint("fix its syntax, and save it as UTF-8"));
+    let mentions = |key: &String| key.rsplit('.').next().is_some_and(|name| text.contains(name));
+    let settings = match parsed {
+        Ok(settings) => settings,
+        // UTF-16 without a byte order mark has a NUL beside each letter, so nothing can be found in it.
+        Err(why) if setting.keys.iter().any(mentions) || text.contains('\0') => {
+            let problem = format!("{} may name a route to a model, and cannot be parsed: {why}", path.display());
+            return Err(Error::usage(problem).hint("fix its syntax, and save it as UTF-8"));
         }
-        return Ok(Vec::new());
+        Err(_) => return Ok(Vec::new()),
     };
     let routes_at = |key: &String| {
         let key = expand_key_references(&settings, key);
@@ -164,7 +167,7 @@ fn routes_in_file(path: &Path, setting: &RouteSetting) -> Result<Vec<ConfiguredR
 
 fn parse_dotenv(text: &str) -> Value {
     let assignment = |line: &str| {
-        let (name, value) = line.trim_start_matches('\u{feff}').trim().trim_start_matches("export ").split_once('=')?;
+        let (name, value) = line.trim().trim_start_matches("export ").split_once('=')?;
         let value = value.split_whitespace().next().unwrap_or_default().trim_matches(['"', '\'']);
         Some((name.trim().to_owned(), Value::from(value)))
     };

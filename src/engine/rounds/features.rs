@@ -43,7 +43,7 @@ impl FeatureStatus {
 
 /// Reads a stored feature list.
 pub fn load_list(blobs: &BlobStore, digest: Digest) -> Result<FeatureList> {
-    FeatureList::parse(&blobs.get(digest).cannot("read the list of features")?)
+    FeatureList::parse_stored(&blobs.get(digest).cannot("read the list of features")?)
         .map_err(|why| Error::host(format!("the stored list {why}")))
 }
 

@@ -210,11 +210,12 @@ fn merge_list(job: &Job, files: &RoundFiles, base: &Base, carried: &mut [FileCha
     };
     let Some(user_list) = read_file(job, base, &Change::default(), &files.list)? else { return Ok(()) };
     let Some(marked) = file.new else { return Ok(()) };
-    let user_list = FeatureList::parse(&user_list)
-        .map_err(|why| Error::refused(format!("{} {why}", files.list)).hint("fix it, and retry"))?;
+    let refuse = |why| Error::refused(format!("{} {why}", files.list)).hint("fix it, and retry");
+    let user_list = FeatureList::parse(&user_list).map_err(refuse)?;
     let earlier = job.blobs.get(marked.content).cannot("read the earlier list")?;
     // A round that was lost may have left a list that is not valid, and then it has no marks to carry over.
-    let text = user_list.json_with_progress_from(&FeatureList::parse(&earlier).unwrap_or_default());
+    let earlier = FeatureList::parse_stored(&earlier).unwrap_or_default();
+    let text = user_list.text_with_progress_from(&earlier).map_err(refuse)?;
     let content = job.blobs.put(text.as_bytes()).cannot("store the list")?;
     file.old = current;
     file.new = Some(FileVersion { content, ..marked });

@@ -13,6 +13,7 @@ use crate::domain::agent::template::TemplateValues;
 use crate::domain::model::Secret;
 use crate::domain::path::RelPath;
 use crate::domain::task::Task;
+use crate::domain::text;
 use crate::policy::secrets;
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -157,11 +158,11 @@ impl ConfigImporter<'_> {
         if holds_settings && let Some(format) = SettingsFormat::from_extension(&name) {
             content = self.sanitize_settings(&format!("~/{inside}"), format, &content, &mut report.skipped)?;
         }
-        if self.key.is_some_and(|key| key.0.len() >= 8 && String::from_utf8_lossy(&content).contains(&key.0)) {
+        if self.key.is_some_and(|key| key.0.len() >= 8 && text::decode_lossy(&content).contains(&key.0)) {
             return Err("it holds the key".into());
         }
         if ancestors.is_empty() {
-            let text = String::from_utf8_lossy(&content);
+            let text = text::decode_lossy(&content);
             // In a settings file any word may be a path. In prose, only an `@path` import counts.
             let words = text.split(|c: char| c.is_whitespace() || "\"'`,=\\".contains(c)).filter_map(|word| {
                 if holds_settings && !name.ends_with(".md") { Some(word) } else { word.strip_prefix('@') }
@@ -201,7 +202,7 @@ impl ConfigImporter<'_> {
         content: &[u8],
         skipped: &mut Vec<String>,
     ) -> Result<Vec<u8>, String> {
-        let mut kept = format.parse(&String::from_utf8_lossy(content)).ok_or("it cannot be read as settings")?;
+        let mut kept = format.parse(content).map_err(|why| format!("it cannot be read as settings: {why}"))?;
         let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.fill_text(key)).collect::<Vec<_>>();
         if let Some(wanted) = self.agent.only.get(path) {
             kept = settings::keep_only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
@@ -214,11 +215,7 @@ impl ConfigImporter<'_> {
         }
         skipped.extend(secrets::scrub(&mut kept).iter().map(|key| format!("{path}: {key} (a credential)")));
         // The file is rewritten even if nothing was removed, because a comment may hold an old key.
-        if kept.is_null() {
-            Ok(Vec::new())
-        } else {
-            format.serialize(&kept).map(Into::into).map_err(|error| error.to_string())
-        }
+        format.serialize(&kept).map(Into::into).map_err(|error| error.to_string())
     }
 }
 

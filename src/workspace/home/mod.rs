@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::tree::{EntryKind, FileTree, fd_path};
 use crate::domain::change::FileKind;
 use crate::domain::path::RelPath;
+use crate::domain::text;
 use settings::SettingsFormat;
 
 /// The name of the HOME directory, within the directory on the host that holds the sandbox's files.
@@ -30,15 +31,13 @@ impl SandboxHome {
     /// Adds `content` to the file at `path`. A table is merged into the file's settings, and a string is appended.
     pub fn configure(&self, path: &str, content: &Value) -> io::Result<()> {
         let path = relative_to_home(path);
-        let mut earlier = String::new();
+        let mut earlier = Vec::new();
         if self.0.metadata(&path)?.is_some_and(|metadata| metadata.kind == EntryKind::File) {
-            let mut bytes = Vec::new();
-            io::Read::read_to_end(&mut self.0.open_file(&path)?, &mut bytes)?;
-            earlier = String::from_utf8_lossy(&bytes).into_owned();
+            io::Read::read_to_end(&mut self.0.open_file(&path)?, &mut earlier)?;
         }
         let text = match (content, SettingsFormat::from_extension(&path.to_string()).unwrap_or(SettingsFormat::Json)) {
-            (Value::String(text), _) if earlier.is_empty() => format!("{text}\n"),
-            (Value::String(text), _) => format!("{earlier}\n\n{text}\n"),
+            (Value::String(added), _) if earlier.is_empty() => format!("{added}\n"),
+            (Value::String(added), _) => format!("{}\n\n{added}\n", text::decode_lossy(&earlier)),
             (table, format) => {
                 // A settings file that cannot be parsed is never imported, so this one is empty or valid.
                 let mut merged = format.parse(&earlier).unwrap_or_default();

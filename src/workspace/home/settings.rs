@@ -2,7 +2,10 @@
 
 use std::io;
 
+use serde::Deserialize;
 use serde_json::Value;
+
+use crate::domain::text;
 
 #[derive(Clone, Copy)]
 pub enum SettingsFormat {
@@ -21,22 +24,33 @@ impl SettingsFormat {
         }
     }
 
-    /// Returns `None` if `text` is not valid. An empty file gives `null`.
-    pub fn parse(self, text: &str) -> Option<Value> {
-        let text = text.trim_start_matches('\u{feff}');
-        match self {
-            _ if text.trim().is_empty() => Some(Value::Null),
-            Self::Json => jsonc_parser::parse_to_serde_value(text, &Default::default()).ok(),
-            Self::Toml => toml::from_str(text).ok(),
-            Self::Yaml => serde_saphyr::from_str(text).ok(),
-        }
+    /// Parses a file. An empty one gives `null`. The error names the faulty line but never quotes it, because it may
+    /// hold a credential.
+    pub fn parse(self, bytes: &[u8]) -> Result<Value, String> {
+        let text = text::decode(bytes).map_err(|line| format!("line {line} is not UTF-8"))?;
+        let line_at = |offset| 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        let parsed = match self {
+            _ if text.trim().is_empty() => Ok(Value::Null),
+            Self::Json => jsonc_parser::parse_to_serde_value(&text, &Default::default())
+                .map_err(|error| ("JSON", Some(error.line_display()))),
+            Self::Toml => toml::from_str(&text).map_err(|error| ("TOML", error.span().map(|span| line_at(span.start)))),
+            Self::Yaml => serde_saphyr::from_str(&text)
+                .map_err(|error| ("YAML", error.location().map(|location| location.line() as usize))),
+        };
+        parsed.map_err(|(format, line)| match line {
+            Some(line) => format!("line {line} is not valid {format}"),
+            None => format!("it is not valid {format}"),
+        })
     }
 
     /// Serializes `settings`. YAML is written as JSON, which is valid YAML too.
     pub fn serialize(self, settings: &Value) -> io::Result<String> {
         match self {
+            Self::Json if settings.is_null() => Ok("{}\n".into()),
+            _ if settings.is_null() => Ok(String::new()),
             Self::Json | Self::Yaml => Ok(serde_json::to_string_pretty(settings)? + "\n"),
-            Self::Toml => toml::to_string(settings).map_err(io::Error::other),
+            // Parsing has turned each date into a table with a reserved key, which only a TOML value turns back.
+            Self::Toml => toml::to_string(&toml::Value::deserialize(settings)?).map_err(io::Error::other),
         }
     }
 }

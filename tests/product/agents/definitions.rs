@@ -143,7 +143,7 @@ fn the_set_up_comes_in_and_the_logins_stay_out(world: &World) {
         "mcpServers.theirs.env.API_TOKEN (a credential)",
         "leaky.md (it holds the key)",
         "one/data (a link that leads elsewhere)",
-        "keybindings.json (it cannot be read as settings)",
+        "keybindings.json (it cannot be read as settings: line 1 is not valid JSON)",
     ] {
         assert_contains(run["left_behind"].to_string(), part);
     }

@@ -105,9 +105,9 @@ fn what_is_past_a_limit_is_refused_with_that_limit(world: &World) {
     }
     let feature = |count| json!(vec![json!({ "description": "A" }); count]).to_string();
     for (content, cause) in [
-        (deep, "nested 128 deep"),
+        (deep, "nested more than 512 deep"),
         (feature(1).replace("}", r#","Check":"true"}"#), r#""Check" must be "check""#),
-        ("[\0]\0".into(), "is UTF-16"),
+        ("[\0]\0".into(), "is not UTF-8 at line 1"),
         (feature(1001), "from 1 to 1000"),
         (feature(300_000), "larger than 4 MiB"),
     ] {
@@ -151,15 +151,39 @@ fn files_as_people_save_them_mean_the_same_or_name_the_cause(world: &World) {
     let role = role.get(0).unwrap_or(role);
     assert_eq!((&role["limits"]["memory"], role["budget"]["time"].as_f64()), (&json!(2_000_000_000), Some(1800.0)));
     save(|text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect());
+    assert_eq!(world.json(&["run", "mes tâches/Été.TOML", "--id", "wide"])["runs"][0]["verdict"], "verified");
+    // Without its byte order mark, nothing says that a file is UTF-16.
+    save(|text| text.encode_utf16().flat_map(u16::to_le_bytes).collect());
     for (name, _) in &files {
         let output = world.try_checkrein(&["validate", world.root.join(name).to_str().unwrap()]);
-        assert_contains(output.stdout + &output.stderr, "the file is UTF-16");
+        assert_contains(output.stdout + &output.stderr, ":1: the file is not UTF-8");
     }
     world.write("case.toml", "Command = 'true'");
     assert_contains(world.expect_failure(2, &["add", "case.toml"]), "did you mean \"command\"?");
 }
 
+fn an_empty_role_file_gets_a_warning(world: &World) {
+    let warning = "roles/careful.toml sets nothing, so that role allows all that \"coder\" does";
+    let file = world.root.join("checkrein/config/roles/careful.toml");
+    for content in ["", "\u{feff}\r\n# extends = 'careful'\r\n"] {
+        world.write(&file, content);
+        for command in [
+            &["add", "--role", "careful", "--", "true"][..],
+            &["roles", "careful"],
+            &["explain", "--role", "careful", "--", "true"],
+            &["validate", file.to_str().unwrap()],
+        ] {
+            assert_contains(world.expect_failure(0, command), warning);
+        }
+    }
+    world.write(&file, "extends = 'careful'");
+    assert_eq!(world.expect_failure(0, &["roles"]), "");
+    world.write(".checkrein/roles/careful.toml", "");
+    assert_contains(world.expect_failure(0, &["trust", "--yes"]), warning);
+}
+
 as_root_and_as_user!(
+    an_empty_role_file_gets_a_warning,
     what_is_past_a_limit_is_refused_with_that_limit,
     files_as_people_save_them_mean_the_same_or_name_the_cause,
     a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing,

@@ -3,6 +3,7 @@
 pub mod again;
 pub mod comparisons;
 pub mod endings;
+pub mod feature_lists;
 pub mod hidden;
 pub mod holds;
 mod python;
