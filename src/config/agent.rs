@@ -115,11 +115,21 @@ fn point_at(source: &TomlSource, text: &str, error: Error) -> Error {
 /// Validates the paths, variable names, hosts and placeholders in one definition. An error comes with the offending
 /// text, so that the caller can find that text in the file.
 fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)> {
+    let context = &agent.context;
     let variants = || agent.with.values();
     let generated_files = agent.files.keys().chain(variants().flat_map(|variant| variant.files.keys()));
     let home_paths = agent.bring.iter().chain(&agent.conversation).chain(&agent.home).chain(generated_files);
-    for path in home_paths.chain(agent.only.keys()).chain(agent.without.keys()) {
+    for path in
+        home_paths.chain(agent.only.keys()).chain(agent.without.keys()).chain(context.repository_settings.values())
+    {
         validate_home_path(path).map_err(|error| (path.clone(), error))?;
+    }
+    for path in context.instructions.iter().chain(&context.project_settings).chain(context.repository_settings.keys()) {
+        if path.starts_with("~/") || !stays_below(path) {
+            let error = Error::usage(format!("\"{path}\" is not a path below a directory"))
+                .hint("write it as \"AGENTS.md\" or \".tool/settings.json\"");
+            return Err((path.clone(), error));
+        }
     }
     let variables = agent.env.keys().chain(variants().flat_map(|variant| variant.env.keys()));
     for name in variables.chain(&agent.home_variable) {
@@ -140,7 +150,8 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
         agent.input,
         agent.env,
         agent.files,
-        agent.with
+        agent.with,
+        agent.context
     ]);
     let templates = templates.to_string();
     match template::placeholders(&templates).find(|(_, name)| !template::PLACEHOLDER_NAMES.contains(name)) {
@@ -154,11 +165,16 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
 
 /// Checks that `path` starts with `~/` and stays below the home directory.
 fn validate_home_path(path: &str) -> Result<()> {
-    match path.strip_prefix("~/").map(|rest| rest.trim_end_matches('/')) {
-        Some(rest) if rest.split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0')) => Ok(()),
+    match path.strip_prefix("~/") {
+        Some(rest) if stays_below(rest) => Ok(()),
         _ => {
             Err(Error::usage(format!("\"{path}\" is not a path below HOME"))
                 .hint("write it as \"~/.tool/settings.json\""))
         }
     }
+}
+
+/// Returns whether `path` is relative, and names something below the directory that it starts from.
+fn stays_below(path: &str) -> bool {
+    path.trim_end_matches('/').split('/').all(|part| !matches!(part, "" | "." | "..") && !part.contains('\0'))
 }

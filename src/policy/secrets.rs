@@ -1,6 +1,9 @@
 //! Recognises credentials by their names and their shapes, so that they can be left out when the user's own
 //! configuration for an agent is copied into a sandbox.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde_json::Value;
 
 use super::environment::without_credentials;
@@ -25,6 +28,24 @@ const SECRET_NAME_ENDINGS: [&str; 13] = [
 /// The prefixes of well-known kinds of API token.
 const TOKEN_PREFIXES: [&str; 11] =
     ["sk-", "sk_live_", "ghp_", "gho_", "ghu_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "AIza", "AKIA"];
+
+/// Matches a name with a literal value of some length: quoted as in any language, or bare as in a shell.
+static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    let quoted = r#"([\w-]+)["']?\]?\s*[=:]\s*["']([^\s"'$`<{]{8,})["']"#;
+    let bare = r#"(?:^|\s)([A-Z][A-Z0-9_]*|--[\w-]+)=([^\s"'$`<{(\[]{8,})(?:\s|$)"#;
+    Regex::new(&format!("{quoted}|{bare}")).ok()
+});
+
+/// Returns whether a script or a text gives a literal value to a name that suggests a credential.
+pub fn assigns_secret(text: &str) -> bool {
+    let mut assignments =
+        ASSIGNMENT.iter().flat_map(|pattern| text.lines().flat_map(|line| pattern.captures_iter(line)));
+    assignments.any(|assignment| {
+        let (_, [name, value]) = assignment.extract();
+        // In code, a plain `key` is nearly always the key of a table.
+        is_secret_name(name) && !matches!(name, "key" | "keys") && !value.starts_with(['/', '~'])
+    })
+}
 
 /// Returns whether a file's name suggests that the file holds credentials.
 pub fn is_secret_file(name: &str) -> bool {
@@ -131,6 +152,23 @@ mod tests {
                 "args": ["serve", "--api-key", "", "", "--port", "1", ""],
             })
         );
+    }
+
+    #[test]
+    fn a_literal_credential_in_a_script_is_told_apart_from_code_that_reads_one() {
+        for line in ["export API_TOKEN=made-up-1234", "password = 'made-up-1234'", "{\"apiKey\": \"made-up-1234\"}"] {
+            assert!(assigns_secret(line), "{line}");
+        }
+        for line in [
+            "TOKEN=$(pass show shop)",
+            "token = os.environ['SHOP_TOKEN']",
+            "sorted(rows, key=itemgetter(1))",
+            "key = 'tool_input'",
+            "SSH_KEY=~/.ssh/id_ed25519",
+            "API_KEY=\"${API_KEY:-}\"",
+        ] {
+            assert!(!assigns_secret(line), "{line}");
+        }
     }
 
     #[test]

@@ -4,25 +4,32 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod context;
 mod first_minute;
 mod installed;
 mod scenarios;
+
+/// Every scenario, whichever file it is in.
+mod all {
+    pub use crate::context::*;
+    pub use crate::scenarios::*;
+}
 
 /// Makes a module for the agent, with a test of each scenario as root and as an ordinary user.
 macro_rules! agent {
     ($name:ident: $($scenario:ident),+) => {
         mod $name {
             $(fn $scenario(world: &crate::support::World) {
-                crate::scenarios::$scenario(world, &crate::installed::Agent::install(world, stringify!($name)));
+                crate::all::$scenario(world, &crate::installed::Agent::install(world, stringify!($name)));
             })+
             as_root_and_as_user!($($scenario),+);
         }
     };
 }
 
-agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
-agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
-agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, is_sent_back, resumes, is_refused, is_typed_into);
-agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, resumes, is_refused, is_typed_into);
+agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, leaves_them_off_in_a_worktree, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
+agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
+agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, is_typed_into);
+agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, leaves_disabled_servers_off, resumes, is_refused, is_typed_into);
 agent!(aider: works, works_with_each_provider, keeps_to_a_strict_role, resumes, is_refused, is_typed_into);
 agent!(mini: works, works_with_each_provider, keeps_to_a_strict_role, is_refused, is_typed_into);

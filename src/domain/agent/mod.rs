@@ -2,6 +2,7 @@
 //! machine.
 
 pub mod attention;
+pub mod context;
 pub mod template;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::context::ContextDefinition;
 use super::model::Api;
 use super::task::Submitter;
 
@@ -52,6 +54,9 @@ pub struct AgentDefinition {
     // earlier release may still be running, and could not read it.
     #[serde(skip_serializing)]
     pub routes: Vec<RouteSetting>,
+    // For the same reason, `InstalledProgram::new` moves this beside the definition, where unknown keys are ignored.
+    #[serde(skip_serializing)]
+    pub context: ContextDefinition,
 }
 
 /// A setting in the user's own config that can send the agent to an address other than its provider's public one.
@@ -132,6 +137,9 @@ pub struct InstalledProgram {
     pub name: String,
     pub program: PathBuf,
     pub definition: AgentDefinition,
+    /// The definition's `context` table.
+    #[serde(default)]
+    pub context: ContextDefinition,
 }
 
 /// Where a task's model calls go, and where the API key for them comes from.
@@ -193,6 +201,13 @@ impl AgentDefinition {
             }
         }
         submitter.expand(path)
+    }
+}
+
+impl InstalledProgram {
+    pub fn new(name: String, program: PathBuf, mut definition: AgentDefinition) -> Self {
+        let context = std::mem::take(&mut definition.context);
+        Self { name, program, definition, context }
     }
 }
 

@@ -59,6 +59,11 @@ impl TemplateValues {
         Some(filled + &template[copied_to..])
     }
 
+    /// Splits a dotted key such as `projects.{project}.mcpServers`, and fills in each part. A value may contain dots.
+    pub fn fill_keys(&self, dotted: &str) -> Vec<String> {
+        dotted.split('.').filter_map(|key| self.fill_text(key)).collect()
+    }
+
     /// Fills in a list of arguments. The argument `{resume}` expands to all the words of `resume`.
     pub fn fill_arguments(&self, arguments: &[AgentArgument], resume: &[String]) -> Vec<String> {
         let fill_all = |words: &[String]| words.iter().map(|word| self.fill_text(word)).collect::<Option<Vec<_>>>();

@@ -162,7 +162,7 @@ impl AgentResolver<'_> {
                 "{title} is not installed: there is no `{program}` on your PATH or in the usual places; {fix}"
             ))
         })?;
-        Ok(InstalledProgram { name: name.into(), program, definition })
+        Ok(InstalledProgram::new(name.into(), program, definition))
     }
 
     /// Returns the endpoint that a task for `agent` would get by default, without asking the user anything.

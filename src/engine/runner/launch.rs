@@ -19,7 +19,7 @@ use crate::os::own_program::PROGRAM;
 use crate::sandbox::SandboxCommand;
 use crate::sandbox::network::GATEWAY_PORT;
 use crate::workspace::home::import::{ConfigImporter, ImportedConfig};
-use crate::workspace::home::{SandboxHome, conversation};
+use crate::workspace::home::{SandboxHome, conversation, missing};
 
 /// The time that an agent's command gets for its own work, in addition to the time that a gate may hold it.
 const COMMAND_TIME: Duration = Duration::from_secs(10 * 60);
@@ -42,9 +42,14 @@ pub struct LaunchCommands {
     pub fresh: SandboxCommand,
 }
 
-/// Writes the agent's config into its HOME, and returns the commands that start it. `home` is the path of HOME inside
-/// the sandbox.
-pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&Credential>) -> Result<LaunchCommands> {
+/// Writes the agent's config into its HOME, and returns the commands that start it. `sandbox_env` is the environment of
+/// every command in the sandbox.
+pub fn prepare(
+    job: &Job,
+    briefing: &Briefing,
+    sandbox_env: &BTreeMap<String, String>,
+    credential: Option<&Credential>,
+) -> Result<LaunchCommands> {
     let task = &job.task;
     let url = format!("http://127.0.0.1:{GATEWAY_PORT}");
     let mut env = BTreeMap::new();
@@ -55,7 +60,10 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
             env.insert("CHECKREIN_MODEL".into(), model.into());
         }
     }
-    let Some(InstalledProgram { program, definition: agent, .. }) = &task.resolved_agent.agent else {
+    let Some(InstalledProgram { program, definition: agent, context, .. }) = &task.resolved_agent.agent else {
+        if let Some(envrc) = missing::envrc(task, sandbox_env) {
+            job.update(|run| run.observed.left_behind = vec![envrc])?;
+        }
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
         return Ok(LaunchCommands { resume: None, fresh: SandboxCommand { argv, env, input: None } });
     };
@@ -67,12 +75,28 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
         variants.extend(agent.variants(endpoint, is_subscription));
     }
     let model = task.model().or(variants.iter().rev().find_map(|variant| variant.model.as_deref()));
+    let home = sandbox_env.get("HOME").map_or("/", String::as_str);
     let mut values = template_values(job, briefing, model, home, &url);
     values.0.extend(variants.iter().filter_map(|variant| Some(("api", variant.api.clone()?.into()))));
+    for variant in &variants {
+        env.extend(variant.env.iter().filter_map(|(name, value)| Some((name.clone(), values.fill_text(value)?))));
+    }
+    let mut whole_env = sandbox_env.clone();
+    whole_env.extend(env.clone());
+    whole_env.retain(|_, value| !value.is_empty());
 
     let home = SandboxHome::open(&job.paths.agent_workspace(job.key)).cannot("open the agent's HOME")?;
     let key = credential.map(|credential| &credential.secret);
-    let importer = ConfigImporter { home: &home, agent, task, values: &values, key };
+    let importer = ConfigImporter {
+        home: &home,
+        agent,
+        context,
+        task,
+        file_policy: &job.project.policy,
+        env: &whole_env,
+        values: &values,
+        key,
+    };
     let ImportedConfig { copied, skipped, .. } = importer.import();
     job.update_with_events([Event::ConfigImported { imported: copied, left_behind: skipped.clone() }], |run| {
         run.observed.left_behind = skipped
@@ -81,7 +105,6 @@ pub fn prepare(job: &Job, briefing: &Briefing, home: &str, credential: Option<&C
     let is_restored = !agent.resume.is_empty()
         && briefing.conversation.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
     for variant in variants {
-        env.extend(variant.env.iter().filter_map(|(name, value)| Some((name.clone(), values.fill_text(value)?))));
         for (path, content) in
             variant.files.iter().filter_map(|(path, content)| Some((path, values.fill_json(content)?)))
         {

@@ -92,8 +92,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     })?;
 
     let env = session.env().clone();
-    let home = env.get("HOME").cloned().unwrap_or("/".into());
-    let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &home, credential.as_ref());
+    let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &env, credential.as_ref());
     // A round's brief reports a failure of its smoke test, so the agent's command can be prepared only after that test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
     let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
@@ -107,7 +106,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
             screen,
             ledger: ledger.clone(),
             brief,
-            env,
+            env: env.clone(),
             actions: actions.clone(),
             grants: session.grants.clone(),
             filter: session.filter(),

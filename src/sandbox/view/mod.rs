@@ -1,6 +1,7 @@
 //! Decides what a sandbox sees: its mounts and its environment. Nothing of the host is visible unless it is added here.
 
 pub mod home;
+pub mod instructions;
 pub mod ssh;
 pub mod system;
 pub mod toolchains;
@@ -59,6 +60,7 @@ impl SandboxView<'_> {
         home::add_mounts(&mut mounts, self, &user)?;
         toolchains::add_mounts(&mut mounts, self, &user)?;
         ssh::add_mounts(&mut mounts, self)?;
+        instructions::add_mounts(&mut mounts, self)?;
         let preload = self.create_subdirectory("etc")?.join("node-proxy.cjs");
         fs::write(&preload, network::NODE_PRELOAD_TEXT)?;
         mounts.add(network::NODE_PRELOAD, Mount::ReadOnly(preload));

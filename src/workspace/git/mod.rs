@@ -96,6 +96,19 @@ impl GitRepository {
         })
     }
 
+    /// Returns the working tree that this one is linked to, or else this one. Returns `None` if the main repository does
+    /// not know of the link, because any project can hold a `.git` file that points at another.
+    pub fn main_work_tree(&self) -> Option<&Path> {
+        if self.git_dir == self.common_dir {
+            return Some(&self.work_tree);
+        }
+        let linked = self.git_dir.join(fs::read_to_string(self.git_dir.join("gitdir")).ok()?.trim());
+        let is_known =
+            self.git_dir.starts_with(&self.common_dir) && linked.parent()?.canonicalize().ok()? == self.work_tree;
+        let main = if self.common_dir.ends_with(".git") { self.common_dir.parent()? } else { &self.common_dir };
+        is_known.then_some(main)
+    }
+
     /// Returns this repository, set up so that `cancel` stops any git command that is run for it.
     pub fn with_cancel(self, cancel: &CancelToken) -> Self {
         Self { cancel: cancel.clone(), ..self }

@@ -6,15 +6,20 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::settings::{self, SettingsFormat};
-use super::{SandboxHome, relative_to_home};
+use serde_json::Value;
+
+use super::settings::{self, SettingsFile, SettingsFormat};
+use super::{SandboxHome, context, host_file, named_files, relative_to_home};
 use crate::domain::agent::AgentDefinition;
+use crate::domain::agent::context::ContextDefinition;
 use crate::domain::agent::template::TemplateValues;
 use crate::domain::model::Secret;
 use crate::domain::path::RelPath;
 use crate::domain::task::Task;
 use crate::domain::text;
+use crate::policy::files::FilePolicy;
 use crate::policy::secrets;
+use crate::workspace::git::GitRepository;
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_FILES: usize = 50_000;
@@ -28,7 +33,11 @@ const DOTFILE_EXTENSIONS: [&str; 5] = ["md", "sh", "py", "js", "toml"];
 pub struct ConfigImporter<'a> {
     pub home: &'a SandboxHome,
     pub agent: &'a AgentDefinition,
+    pub context: &'a ContextDefinition,
     pub task: &'a Task,
+    pub file_policy: &'a FilePolicy,
+    /// The environment that the agent starts with.
+    pub env: &'a BTreeMap<String, String>,
     pub values: &'a TemplateValues,
     /// The provider's API key. A file that contains it is not copied.
     pub key: Option<&'a Secret>,
@@ -37,14 +46,16 @@ pub struct ConfigImporter<'a> {
 /// A report of what was imported and what was not.
 #[derive(Default)]
 pub struct ImportedConfig {
-    /// The entries of `bring` from which at least one file was copied.
+    /// The entries of `bring` from which at least one file was copied, then the other files that the sandbox got.
     pub copied: Vec<String>,
     /// The files and settings that were not copied, each with the reason.
     pub skipped: Vec<String>,
     bytes: u64,
     files: usize,
     /// The absolute paths that a copied file mentions, each with the name of that file.
-    mentioned: BTreeMap<PathBuf, String>,
+    pub(super) mentioned: BTreeMap<PathBuf, String>,
+    /// The settings files that `bring` names, as they were copied.
+    pub(super) settings: Vec<SettingsFile>,
 }
 
 /// A file or directory that is waiting to be copied.
@@ -61,13 +72,7 @@ impl ConfigImporter<'_> {
     pub fn import(&self) -> ImportedConfig {
         let mut report = ImportedConfig::default();
         let on_host = |path: &str| self.agent.host_path(path, &self.task.submitter, &self.task.resolved_agent.host_env);
-        let secret_files: Vec<_> = self
-            .task
-            .resolved_agent
-            .secret_files(&self.task.submitter)
-            .iter()
-            .filter_map(|file| file.canonicalize().ok())
-            .collect();
+        let secret_files = host_file::secret_files(&self.task.resolved_agent, &self.task.submitter);
         let named: Vec<String> =
             self.agent.bring.iter().flat_map(|pattern| expand_pattern(pattern, &on_host(pattern))).collect();
         for path in &named {
@@ -84,15 +89,14 @@ impl ConfigImporter<'_> {
                 report.copied.push(path.clone());
             }
         }
-        // The list of skipped items starts with the files that the config mentions but the sandbox cannot see.
-        let missing = report.mentioned.iter().filter(|(path, _)| self.is_invisible_in_sandbox(path, &named));
-        let missing = missing
-            .map(|(path, source)| format!("{} ({source} names it; a role's files.host can show it)", path.display()));
-        report.skipped.splice(..0, missing.collect::<Vec<_>>());
+        // The list of skipped items starts with those that the user can do something about.
+        let missing = context::complete(self, &mut report);
+        report.skipped.splice(..0, missing);
+        let imported = [named, report.copied.clone()].concat();
         // The list ends with everything else in the agent's own directories.
         let rest =
             self.agent.home.iter().map(|home| format!("{home}/*")).flat_map(|all| expand_pattern(&all, &on_host(&all)));
-        for path in rest.filter(|path| !named.iter().any(|imported| Path::new(imported).starts_with(path))) {
+        for path in rest.filter(|path| !imported.iter().any(|imported| Path::new(imported).starts_with(path))) {
             let is_login = on_host(&path).canonicalize().is_ok_and(|real| secret_files.contains(&real))
                 || secrets::is_secret_file(&relative_to_home(&path).name().to_string_lossy());
             report.skipped.push(format!("{path} ({})", if is_login { "a credential" } else { "not in `bring`" }));
@@ -155,67 +159,71 @@ impl ConfigImporter<'_> {
         let holds_settings = (ancestors.is_empty() && !name.starts_with("package"))
             || name.contains("mcp.")
             || name.contains("extension.");
+        let path = format!("~/{inside}");
+        let mut sanitized = None;
         if holds_settings && let Some(format) = SettingsFormat::from_extension(&name) {
-            content = self.sanitize_settings(&format!("~/{inside}"), format, &content, &mut report.skipped)?;
+            let parsed = format.parse(&content).map_err(|why| format!("it cannot be read as settings: {why}"))?;
+            let kept = self.sanitize_settings(&path, parsed, &mut report.skipped);
+            // The file is rewritten even if nothing was removed, because a comment may hold an old key.
+            content = format.serialize(&kept).map_err(|error| error.to_string())?.into();
+            sanitized = Some(kept);
         }
         if self.key.is_some_and(|key| key.0.len() >= 8 && text::decode_lossy(&content).contains(&key.0)) {
             return Err("it holds the key".into());
         }
-        if ancestors.is_empty() {
-            let text = text::decode_lossy(&content);
-            // In a settings file any word may be a path. In prose, only an `@path` import counts.
-            let words = text.split(|c: char| c.is_whitespace() || "\"'`,=\\".contains(c)).filter_map(|word| {
-                if holds_settings && !name.ends_with(".md") { Some(word) } else { word.strip_prefix('@') }
-            });
-            let paths = words
-                .map(|word| self.task.submitter.expand(&word.replace("$HOME/", "~/")))
-                .filter(|path| path.is_absolute());
-            report.mentioned.extend(paths.map(|path| (path, format!("~/{inside}"))));
-        }
         self.home.write(inside, metadata.permissions().mode(), &content).map_err(describe)?;
+        if ancestors.is_empty() {
+            let submitter = &self.task.submitter;
+            // In settings and scripts any word may be a path. In prose, only an `@path` import counts.
+            let mentioned = match &sanitized {
+                Some(settings) => named_files::in_setting(settings, submitter),
+                None if host_file::is_markdown(host) => {
+                    named_files::imports(&text::decode_lossy(&content), &submitter.expand(&path), submitter)
+                }
+                None => named_files::in_setting(&text::decode_lossy(&content).into(), submitter),
+            };
+            report.mentioned.extend(mentioned.into_iter().map(|mentioned| (mentioned, path.clone())));
+            let is_in_project = real.starts_with(&self.task.project);
+            report.settings.extend(sanitized.map(|settings| SettingsFile { name: path, settings, is_in_project }));
+        }
         report.bytes += metadata.len();
         report.files += 1;
         Ok(Vec::new())
     }
 
-    /// Returns whether `path` is a file in the user's HOME that the sandbox probably cannot see. A mounted toolchain
-    /// directory may make it visible after all.
-    fn is_invisible_in_sandbox(&self, path: &Path, imported: &[String]) -> bool {
-        let Task { submitter, role, project, .. } = self.task;
-        let listed = imported
-            .iter()
-            .chain(role.files.host.iter().map(|rule| &rule.text))
-            .chain(&self.agent.needs)
-            .map(|listed| submitter.expand(listed));
-        let mut shown = listed.chain(std::env::split_paths(submitter.path())).chain([project.clone()]);
-        submitter.home().is_some_and(|home| path.starts_with(home))
-            && path.is_file()
-            && !shown.any(|directory| path.starts_with(directory))
-    }
-
-    /// Returns a settings file without its credentials and the keys that the agent's definition excludes. Adds each
-    /// removal to `skipped`.
-    fn sanitize_settings(
-        &self,
-        path: &str,
-        format: SettingsFormat,
-        content: &[u8],
-        skipped: &mut Vec<String>,
-    ) -> Result<Vec<u8>, String> {
-        let mut kept = format.parse(content).map_err(|why| format!("it cannot be read as settings: {why}"))?;
-        let keys = |dotted: &String| dotted.split('.').filter_map(|key| self.values.fill_text(key)).collect::<Vec<_>>();
+    /// Returns the settings of the file `path` without their credentials and the keys that the agent's definition
+    /// excludes. Adds each removal to `skipped`.
+    fn sanitize_settings(&self, path: &str, mut kept: Value, skipped: &mut Vec<String>) -> Value {
+        self.copy_repository_entry(&mut kept);
         if let Some(wanted) = self.agent.only.get(path) {
-            kept = settings::keep_only(kept, &wanted.iter().map(keys).collect::<Vec<_>>());
+            kept = settings::keep_only(kept, &wanted.iter().map(|key| self.values.fill_keys(key)).collect::<Vec<_>>());
             skipped.push(format!("{path} (all but the keys that the definition names)"));
         }
         for key in self.agent.without.get(path).into_iter().flatten() {
-            if settings::remove(&mut kept, &keys(key)).is_some() {
+            if settings::remove(&mut kept, &self.values.fill_keys(key)).is_some() {
                 skipped.push(format!("{path}: {key} (the definition leaves it out)"));
             }
         }
         skipped.extend(secrets::scrub(&mut kept).iter().map(|key| format!("{path}: {key} (a credential)")));
-        // The file is rewritten even if nothing was removed, because a comment may hold an old key.
-        format.serialize(&kept).map(Into::into).map_err(|error| error.to_string())
+        kept
+    }
+
+    /// Gives the project the entry of its repository, in a table of settings by repository. On the host, a linked
+    /// worktree or a subdirectory uses the entry of the main working tree. In a sandbox the project stands alone.
+    fn copy_repository_entry(&self, settings: &mut Value) {
+        if let Some(key) = &self.context.repositories
+            && let Some(table) = settings.get_mut(key).and_then(Value::as_object_mut)
+            && let Some(entry) = self.other_main_work_tree().and_then(|main| table.get(main.to_str()?))
+        {
+            table.insert(self.task.project.to_string_lossy().into_owned(), entry.clone());
+        }
+    }
+
+    /// Returns the main working tree of the project's repository, unless that is the project itself.
+    pub(super) fn other_main_work_tree(&self) -> Option<PathBuf> {
+        let Task { project, submitter, .. } = self.task;
+        let repository = project.ancestors().find_map(|directory| GitRepository::open(directory, submitter))?;
+        repository.main_work_tree().filter(|main| main != project).map(Path::to_owned)
     }
 }
 

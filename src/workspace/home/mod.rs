@@ -1,7 +1,14 @@
 //! The private HOME of an agent's sandbox, which the runner fills before the run and reads afterwards.
 
+mod context;
 pub mod conversation;
+mod envrc;
+mod host_file;
 pub mod import;
+pub mod instructions;
+pub mod missing;
+mod named_files;
+mod servers;
 pub mod settings;
 
 use std::fs::File;
@@ -53,6 +60,12 @@ impl SandboxHome {
         let path = relative_to_home(path);
         self.write(&path, 0o600, &[])?;
         File::options().read(true).append(true).open(fd_path(&self.0.open_file(&path)?))
+    }
+
+    /// Writes a file, unless something is there already. That may be a mount point, and replacing it would undo the
+    /// mount.
+    fn write_if_absent(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {
+        if self.0.metadata(path)?.is_some() { Ok(()) } else { self.write(path, mode, content) }
     }
 
     fn write(&self, path: &RelPath, mode: u32, content: &[u8]) -> io::Result<()> {

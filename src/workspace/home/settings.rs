@@ -7,6 +7,15 @@ use serde_json::Value;
 
 use crate::domain::text;
 
+/// The contents of one of an agent's settings files.
+pub struct SettingsFile {
+    /// The file's path, as messages show it.
+    pub name: String,
+    pub settings: Value,
+    /// Whether the file is the project's, or a link into it, and so may have been written by anyone.
+    pub is_in_project: bool,
+}
+
 #[derive(Clone, Copy)]
 pub enum SettingsFormat {
     Json,
@@ -55,14 +64,17 @@ impl SettingsFormat {
     }
 }
 
-/// Merges `overlay` into `base`. Tables and lists are combined, and a key that ends in `+` appends to a string. Any
-/// other value replaces the earlier one.
+/// Merges `overlay` into `base`. Tables and lists are combined, and a key that ends in `+` appends to a string. A
+/// key that ends in `?` is merged only if `base` has it. Any other value replaces the earlier one.
 pub fn merge(base: &mut Value, overlay: &Value) {
     match (base.take(), overlay) {
         (earlier, Value::Object(table)) => {
             let mut merged = if let Value::Object(earlier) = earlier { earlier } else { Default::default() };
             for (key, value) in table {
-                let entry = merged.entry(key.strip_suffix('+').unwrap_or(key)).or_insert(Value::Null);
+                if key.strip_suffix('?').is_some_and(|key| !merged.contains_key(key)) {
+                    continue;
+                }
+                let entry = merged.entry(key.strip_suffix(['+', '?']).unwrap_or(key)).or_insert(Value::Null);
                 match (&mut *entry, value) {
                     (Value::String(text), Value::String(more)) if key.ends_with('+') => *text += &format!("\n\n{more}"),
                     _ => merge(entry, value),
@@ -77,6 +89,21 @@ pub fn merge(base: &mut Value, overlay: &Value) {
             *base = [merged, items.clone()].concat().into();
         }
         _ => *base = overlay.clone(),
+    }
+}
+
+/// Returns the value at the path `keys`.
+pub fn get<'a>(settings: &'a Value, keys: &[String]) -> Option<&'a Value> {
+    keys.iter().try_fold(settings, |table, key| table.get(key))
+}
+
+/// Returns every string in `settings`, at any depth. Keys are not included.
+pub fn strings(settings: &Value) -> Vec<&str> {
+    match settings {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(table) => table.values().flat_map(strings).collect(),
+        _ => Vec::new(),
     }
 }
 

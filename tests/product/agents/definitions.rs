@@ -76,6 +76,7 @@ fn a_definition_can_be_overridden_and_a_bad_one_is_explained(world: &World) {
         ("program = 'x'\nheadless = ['{promt}']", "did you mean \"prompt\"?"),
         ("program = 'x'", "add headless"),
         ("extends = 'claude'\nbring = ['~/../etc']", "not a path below HOME"),
+        ("extends = 'claude'\ncontext.instructions = ['../AGENTS.md']", "not a path below a directory"),
         ("extends = 'bad'", "in a circle"),
         ("program = 'x'\nheadles = []", "did you mean \"headless\"?"),
     ] {

@@ -3,6 +3,7 @@
 pub mod brief;
 pub mod budgets;
 pub mod builtin;
+pub mod context;
 pub mod definitions;
 pub mod fake_agent;
 pub mod gateway;

@@ -83,6 +83,8 @@ pub struct State {
     /// The API keys and tokens that the server accepts.
     pub keys: Vec<String>,
     pub requests: Vec<ReceivedRequest>,
+    /// The web pages that the server has, by path. They need no key.
+    pub pages: HashMap<String, String>,
     /// The totals of calls, input tokens, cached input tokens and output tokens, in that order.
     pub totals: [u64; 4],
     pub refreshes: usize,
@@ -252,6 +254,9 @@ impl Model {
         request.is_turn =
             api.is_some() && is_valid && schema.is_none() && (!offered.is_empty() || state.every_call_is_a_turn);
         state.requests.push(request.clone());
+        if let Some(page) = state.pages.get(&request.path) {
+            return Response { status: 200, content_type: "text/plain", parts: vec![page.clone()], is_stalled: false };
+        }
         let api = match api {
             _ if request.path.ends_with("/oauth/token") => {
                 let (status, body) = login::refresh(&mut state, &request.body.to_string());
