@@ -1,13 +1,25 @@
 //! The scenarios in which a real agent must keep what it has on the user's machine: the web, instructions, scripts and
 //! the choice of MCP servers.
 
+use std::time::Duration;
+
 use crate::installed::Agent;
 use crate::support::*;
 
 const CHECK: [&str; 2] = ["--check", "grep made made.txt"];
 
-/// The scripted model's server is also the web server, under two names.
 pub fn fetches_pages(world: &World, agent: &Agent) {
+    fetch_two_pages(world, agent, Duration::ZERO);
+}
+
+/// The wait is the subject of this test. It is longer than the agent's own timeout for a silent server.
+pub fn waits_at_a_gate_for_a_page(world: &World, agent: &Agent) {
+    fetch_two_pages(world, agent, Duration::from_secs(150));
+}
+
+/// Has the agent fetch one page from an allowed host, and one through a gate. The scripted model's server is also the web
+/// server, under two names.
+fn fetch_two_pages(world: &World, agent: &Agent, time_to_answer: Duration) {
     let model = &agent.model;
     world.export("NODE_EXTRA_CA_CERTS", &model.certify(world, &["allowed.test", "other.test"]));
     world.append_config("[network.resolve]\n'allowed.test' = '127.0.0.1'\n'other.test' = '127.0.0.1'");
@@ -30,6 +42,7 @@ pub fn fetches_pages(world: &World, agent: &Agent) {
 
     let (gate, _) = world.wait_for_gate("work");
     assert_eq!((was_read("/first"), was_read("/second")), (true, false));
+    std::thread::sleep(time_to_answer);
     world.checkrein(&["approve", &gate]);
     agent.verified(world, "work");
     assert!(was_read("/second"), "{}", model.turn(3));

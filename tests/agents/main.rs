@@ -27,7 +27,7 @@ macro_rules! agent {
     };
 }
 
-agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, leaves_them_off_in_a_worktree, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
+agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, leaves_them_off_in_a_worktree, is_sent_back, resumes, is_refused, waits_at_a_gate, waits_at_a_gate_for_a_page, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
 agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login);
 agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, is_typed_into);
 agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, leaves_disabled_servers_off, resumes, is_refused, is_typed_into);

@@ -164,8 +164,13 @@ fn parse_priority(value: &Value) -> Option<i64> {
     let text = plain_string(value).to_lowercase();
     match PRIORITY_NAMES.iter().position(|name| *name == text) {
         Some(index) => Some(index as i64),
-        None => text.trim_start_matches('p').parse().ok(),
+        None => without_zero_fraction(text.trim_start_matches('p')).parse().ok(),
     }
+}
+
+/// Returns `2` for `2.0`, which is how some tools write every number.
+pub fn without_zero_fraction(number: &str) -> &str {
+    number.strip_suffix(".0").unwrap_or(number)
 }
 
 /// Returns a JSON string if it could be passed to a program as one argument.

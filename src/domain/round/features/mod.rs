@@ -201,6 +201,9 @@ mod tests {
             "3"
         );
         assert_eq!(next(r#"{"features":[{"category":"ui","description":"a","steps":[],"passes":true},{"description":"b"},{"description":"c"}]}"#).unwrap(), "2");
+        let with_fractions =
+            r#"[{"id":1,"title":"a","priority":1.0,"deps":[2.0]},{"id":2,"title":"b","priority":2.0}]"#;
+        assert_eq!(next(with_fractions).unwrap(), "2");
         assert_eq!(next("\u{feff}[{\"description\":\"a\",\r\n\"passes\":true}]"), None);
     }
 

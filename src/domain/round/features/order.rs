@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::Feature;
+use super::feature::{Feature, without_zero_fraction};
 use crate::domain::text;
 
 /// Returns, for each feature, the positions in `features` of the unfinished features that it depends on. The error is
@@ -14,8 +14,12 @@ pub fn unfinished_dependencies(features: &[Feature]) -> Result<Vec<BTreeSet<usiz
     }
     // An id takes precedence over another feature's name.
     positions.extend(features.iter().enumerate().map(|(position, feature)| (feature.id.clone(), position)));
+    let find = |name: String| {
+        let whole = without_zero_fraction(&name);
+        [name.clone(), whole.to_owned(), format!("{whole}.0")].iter().find_map(|name| positions.get(name).copied())
+    };
     let unfinished = |feature: &Feature| {
-        let named = feature.dependencies().filter_map(|name| positions.get(&name).copied());
+        let named = feature.dependencies().filter_map(find);
         named.filter(|position| !features[*position].passes).collect()
     };
     let dependencies: Vec<BTreeSet<usize>> = features.iter().map(unfinished).collect();
