@@ -193,9 +193,15 @@ impl GateRequest {
         Self::new(kind, subject, ruling.rule.clone(), ruling.covers.clone())
     }
 
+    /// Returns whether the request is for a name together with its private addresses, as in `a.example:443 at 10.0.0.1`.
+    pub fn is_about_private_address(&self) -> bool {
+        self.kind == GateKind::Network && self.covers.contains(" at ")
+    }
+
     /// Describes everything that an answer for the run, or for always, would cover.
     pub fn describe_scope(&self) -> String {
         match self.kind {
+            GateKind::Network if self.is_about_private_address() => format!("connections to {}", self.covers),
             GateKind::Network => format!("connections to {}, at any port", self.covers),
             GateKind::Request | GateKind::Question | GateKind::Lesson | GateKind::Note | GateKind::Feature => {
                 self.covers.clone()

@@ -11,6 +11,8 @@ use super::commands::rule::{CommandRule, OnAmbiguity};
 use super::files::patterns::{PatternList, specificity};
 use super::files::{FilePolicy, is_about_deleting, pattern_error};
 use super::hosts::HostPolicy;
+use super::hosts::address::AddressKind;
+use super::hosts::resolved::ResolvedDestination;
 use super::hosts::rule::{CanonicalHost, Destination, HostRule};
 use crate::domain::change::FileOp;
 use crate::domain::gate::{GateKind, PermissionRequest, RememberedAnswer};
@@ -26,16 +28,18 @@ pub struct Permissions {
     /// The host's loopback ports that the role opens.
     ports: Vec<u16>,
     /// The user's answers, oldest first. The latest answer that applies wins. An answer that approved an agent's
-    /// request comes with that request in parsed form.
+    /// request, or that is about a name and its addresses, comes with its subject in parsed form.
     answers: Vec<(RememberedAnswer, Option<GrantedRequest>)>,
 }
 
-/// An agent's request for a permission that the user approved, parsed for matching.
+/// What an answer is about, parsed for matching.
 enum GrantedRequest {
     Command(CommandRule),
     /// A file pattern, as text and compiled.
     Write(String, PatternList),
     Host(HostRule),
+    /// A name together with its private addresses.
+    ResolvedHost(ResolvedDestination),
     Port(u16),
     /// A tool needs no matching here. The code that runs tools looks up the answer with [`Permissions::latest_answer`].
     Tool,
@@ -63,6 +67,9 @@ impl Permissions {
             && let Some(request) = PermissionRequest::parse(&answer.covers)
         {
             granted = GrantedRequest::parse(&request).ok();
+        }
+        if answer.kind == GateKind::Network {
+            granted = ResolvedDestination::parse(&answer.covers).map(GrantedRequest::ResolvedHost);
         }
         self.answers.push((answer, granted));
     }
@@ -116,11 +123,49 @@ impl Permissions {
                 return by_address;
             }
         }
-        self.apply_answers(
-            GateKind::Network,
-            ruling,
-            |granted, _| matches!(granted, GrantedRequest::Host(rule) if rule.matches(destination)),
-        )
+        self.apply_answers(GateKind::Network, ruling, |granted, _| match granted {
+            GrantedRequest::Host(rule) => rule.matches(destination),
+            GrantedRequest::ResolvedHost(resolved) => resolved.destination == *destination,
+            _ => false,
+        })
+    }
+
+    /// Returns the most permissive decision that a connection to the host `name` gets on any port.
+    pub fn host_on_any_port(&self, name: &str) -> Decision {
+        let granted_ports = self.answers.iter().filter_map(|(_, granted)| match granted.as_ref()? {
+            GrantedRequest::Host(rule) => rule.port(),
+            GrantedRequest::ResolvedHost(resolved) => Some(resolved.destination.port),
+            _ => None,
+        });
+        let lookup = Destination::without_port(name);
+        let ports = self.hosts.named_ports().chain(granted_ports).chain([lookup.port]);
+        let decisions: Vec<_> = ports.map(|port| self.host(&Destination { port, ..lookup.clone() }).decision).collect();
+        [Decision::Allow, Decision::Ask].into_iter().find(|wanted| decisions.contains(wanted)).unwrap_or(Decision::Deny)
+    }
+
+    /// Decides on one `address` of a destination whose name has not been denied.
+    ///
+    /// If no rule names the address, the user is asked about a private one, unless the role denies by default. An
+    /// address of this machine is asked about only if the name is too, because a role that allows a name does not mean
+    /// this machine by it.
+    pub fn resolved_address(&self, destination: &Destination, address: IpAddr, is_own: bool) -> Ruling {
+        let ruling = self.address(address, destination.port, is_own);
+        let kind = AddressKind::of(address, is_own);
+        let is_name = matches!(destination.host, CanonicalHost::Name(_));
+        if ruling.decision != Decision::Deny || !ruling.by_default || !is_name || kind == AddressKind::Restricted {
+            return ruling;
+        }
+        let for_name = self.host(destination);
+        let is_name_asked = for_name.decision == Decision::Ask || for_name.by_answer;
+        if !is_name_asked && (kind == AddressKind::ThisMachine || self.hosts.denies_by_default()) {
+            return ruling;
+        }
+        // An answer about the name alone must not count here, so `covers` is one that no answer has.
+        let question = Ruling { decision: Decision::Ask, covers: String::new(), reason: None, ..ruling };
+        self.apply_answers(GateKind::Network, question, |granted, _| {
+            matches!(granted, GrantedRequest::ResolvedHost(resolved)
+                if resolved.destination == *destination && resolved.addresses.contains(&address))
+        })
     }
 
     /// Decides whether the run may connect to an IP address. `is_own` says that the address is one of this machine's,
@@ -233,5 +278,71 @@ impl GrantedRequest {
             PermissionRequest::Port(0) => return Err("there is no port 0".into()),
             PermissionRequest::Port(port) => Self::Port(*port),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::role::{NetworkRules, rules};
+
+    fn permissions(default: Decision, allow: &[&str], deny: &[&str]) -> Permissions {
+        let network =
+            NetworkRules { default: Some(default), allow: rules(allow), deny: rules(deny), ..NetworkRules::default() };
+        Permissions::new(&Role { network, ..Role::default() }).unwrap()
+    }
+
+    fn approve(permissions: &mut Permissions, covers: &str) {
+        permissions.add_answer(RememberedAnswer {
+            kind: GateKind::Network,
+            covers: covers.into(),
+            approved: true,
+            always: false,
+            explanation: None,
+            source: String::new(),
+        });
+    }
+
+    fn decide(permissions: &Permissions, destination: &str, address: &str) -> Decision {
+        let destination = Destination::parse(destination, 443).unwrap();
+        permissions.resolved_address(&destination, address.parse().unwrap(), false).decision
+    }
+
+    #[test]
+    fn a_private_address_is_asked_about_and_a_link_local_one_must_be_named() {
+        let asking = permissions(Decision::Ask, &["mirror.example"], &["10.9.0.0/16"]);
+        assert_eq!(decide(&asking, "mirror.example", "10.1.2.3"), Decision::Ask);
+        assert_eq!(decide(&asking, "mirror.example", "1.2.3.4"), Decision::Allow);
+        for address in ["169.254.169.254", "fe80::1", "10.9.0.1", "127.0.0.1"] {
+            assert_eq!(decide(&asking, "mirror.example", address), Decision::Deny, "{address}");
+        }
+        assert_eq!(decide(&asking, "other.example", "127.0.0.1"), Decision::Ask);
+        assert_eq!(decide(&asking, "10.1.2.3", "10.1.2.3"), Decision::Deny);
+
+        let strict = permissions(Decision::Deny, &["mirror.example", "169.254.0.7"], &[]);
+        assert_eq!(decide(&strict, "mirror.example", "10.1.2.3"), Decision::Deny);
+        assert_eq!(decide(&strict, "mirror.example", "169.254.0.7"), Decision::Allow);
+    }
+
+    #[test]
+    fn an_approval_covers_only_its_name_port_and_addresses() {
+        let mut permissions = permissions(Decision::Ask, &[], &[]);
+        approve(&mut permissions, "other.example");
+        approve(&mut permissions, "mirror.example:443 at 10.1.2.3, 169.254.169.254");
+        assert_eq!(permissions.host_on_any_port("mirror.example"), Decision::Allow);
+        assert_eq!(decide(&permissions, "mirror.example", "10.1.2.3"), Decision::Allow);
+        assert_eq!(decide(&permissions, "mirror.example", "169.254.169.254"), Decision::Deny);
+        for (destination, address) in
+            [("mirror.example:22", "10.1.2.3"), ("mirror.example", "10.1.2.4"), ("other.example", "10.1.2.3")]
+        {
+            assert_eq!(decide(&permissions, destination, address), Decision::Ask, "{destination} {address}");
+        }
+    }
+
+    #[test]
+    fn a_name_exists_if_any_of_its_ports_is_allowed() {
+        let permissions = permissions(Decision::Deny, &["db.example:5432"], &[]);
+        assert_eq!(permissions.host_on_any_port("db.example"), Decision::Allow);
+        assert_eq!(permissions.host_on_any_port("secret.db.example"), Decision::Deny);
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -11,20 +12,32 @@ use super::dial::{DialError, DialPurpose, DialedConnection, Dialer};
 use super::{http, relay, socks};
 use crate::policy::hosts::rule::Destination;
 
-/// Decides where a sandbox may connect. Each method gets the client's port, which identifies the process that is
-/// connecting, and returns a denial as the message for that client.
+/// How long a connection is still opened for a client that has stopped sending.
+const HALF_CLOSE_GRACE: Duration = Duration::from_secs(2);
+
+/// Identifies the process that wants a connection.
+#[derive(Clone, Copy)]
+pub enum Client {
+    /// The process whose connection to the proxy comes from this TCP port.
+    Proxied(u16),
+    /// The process whose DNS query comes from this UDP port.
+    Lookup(u16),
+    /// The process with this pid on the host.
+    Process(i32),
+}
+
+/// Decides where a sandbox may connect. Each method returns a denial as the message for the client.
 pub trait ConnectionAuthorizer: Send + Sync + 'static {
     /// Allows or denies `destination`, which may mean waiting for the user. This is called before the name is resolved,
     /// because a DNS query can leak data too.
-    fn authorize(&self, destination: &Destination, client_port: u16)
-    -> impl Future<Output = Result<(), String>> + Send;
+    fn authorize(&self, destination: &Destination, client: Client) -> impl Future<Output = Result<(), String>> + Send;
 
     /// Returns the `addresses` that may be dialed, or a denial if there are none.
     fn filter_addresses(
         &self,
         destination: &Destination,
         addresses: Vec<IpAddr>,
-        client_port: u16,
+        client: Client,
     ) -> impl Future<Output = Result<Vec<IpAddr>, String>> + Send;
 }
 
@@ -36,9 +49,8 @@ pub struct Proxy<A> {
 
 impl<A: ConnectionAuthorizer> Proxy<A> {
     /// Serves the clients of `listener` forever. Each connection takes one of the `permits`.
-    pub async fn serve(self, listener: TcpListener, permits: Arc<Semaphore>) {
-        let proxy = Arc::new(self);
-        relay::accept_loop(listener, permits, move |client| proxy.clone().serve_client(client)).await;
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, permits: Arc<Semaphore>) {
+        relay::accept_loop(listener, permits, move |client| self.clone().serve_client(client)).await;
     }
 
     async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
@@ -59,27 +71,36 @@ impl<A: ConnectionAuthorizer> Proxy<A> {
         destination: &Destination,
         purpose: DialPurpose,
     ) -> io::Result<Result<DialedConnection, DialError>> {
-        let port = client.peer_addr()?.port();
-        let disconnected = async {
-            if client.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
-                std::future::pending::<()>().await;
-            }
-        };
-        let authorized = tokio::select! {
-            biased;
-            authorized = self.authorizer.authorize(destination, port) => authorized,
-            () = disconnected => return Err(io::ErrorKind::ConnectionAborted.into()),
-        };
-        Ok(match authorized {
-            Ok(()) => {
-                self.dialer
-                    .dial(destination, purpose, |addresses| {
-                        self.authorizer.filter_addresses(destination, addresses, port)
-                    })
-                    .await
-            }
-            Err(message) => Err(DialError::Denied(message)),
-        })
+        let id = Client::Proxied(client.peer_addr()?.port());
+        unless_disconnected(client, self.open_for(id, destination, purpose)).await
+    }
+
+    /// Authorizes a connection to `destination`, and then opens it.
+    pub async fn open_for(
+        &self,
+        client: Client,
+        destination: &Destination,
+        purpose: DialPurpose,
+    ) -> Result<DialedConnection, DialError> {
+        self.authorizer.authorize(destination, client).await.map_err(DialError::Denied)?;
+        let filter = |addresses| self.authorizer.filter_addresses(destination, addresses, client);
+        self.dialer.dial(destination, purpose, filter).await
+    }
+}
+
+/// Waits for `work`, and gives up with an error if `client` has disconnected and the work takes long, as at a gate.
+pub async fn unless_disconnected<T>(client: &TcpStream, work: impl Future<Output = T>) -> io::Result<T> {
+    let disconnected = async {
+        if client.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
+            std::future::pending::<()>().await;
+        }
+        // A client may have closed only its sending side, and still wait for the response.
+        tokio::time::sleep(HALF_CLOSE_GRACE).await;
+    };
+    tokio::select! {
+        biased;
+        result = work => Ok(result),
+        () = disconnected => Err(io::ErrorKind::ConnectionAborted.into()),
     }
 }
 
@@ -93,7 +114,7 @@ mod tests {
     struct DenyAll;
 
     impl ConnectionAuthorizer for DenyAll {
-        async fn authorize(&self, destination: &Destination, _: u16) -> Result<(), String> {
+        async fn authorize(&self, destination: &Destination, _: Client) -> Result<(), String> {
             assert!(
                 Destination::parse(&destination.to_string(), 1)
                     .is_ok_and(|read| read.to_string() == destination.to_string()),
@@ -102,7 +123,7 @@ mod tests {
             Err(format!("refused {destination}"))
         }
 
-        async fn filter_addresses(&self, _: &Destination, _: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
+        async fn filter_addresses(&self, _: &Destination, _: Vec<IpAddr>, _: Client) -> Result<Vec<IpAddr>, String> {
             unreachable!("the destination was denied")
         }
     }

@@ -84,6 +84,7 @@ impl Sandbox {
         let proc = receive()?;
         let shared_memory = receive()?;
         let project = receive()?.into();
+        let dns_socket = receive()?.into();
         let socket_requests = receive()?;
         let listener = if plan.needs_listener { Some(receive()?) } else { receive().ok() };
         let listener = listener.map(SeccompListener::new);
@@ -97,7 +98,12 @@ impl Sandbox {
         let meter = Arc::new(Mutex::new(meter));
         sandbox.meter = Some(meter.clone());
         sandbox.env = plan.env;
-        let network = SandboxNetwork { socket_requests: Mutex::new(socket_requests.into()), init: sandbox.init };
+        let network = SandboxNetwork {
+            socket_requests: Mutex::new(socket_requests.into()),
+            init: sandbox.init,
+            dns_socket,
+            package_settings: plan.package_settings,
+        };
         Ok((sandbox, SandboxAccess { listener, meter, project, network }))
     }
 

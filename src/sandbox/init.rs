@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::UdpSocket;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::Path;
@@ -16,6 +17,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 use super::freeze::{Freezer, signal_all};
 use super::init_child::InitChild;
 use super::mounts;
+use super::network::DNS_SERVER;
 use super::plan::SandboxPlan;
 use super::protocol::{
     CommandEnd, InitCommand, InitEvent, SandboxCommand, SetupContext, SetupResult, SetupStage, StdioMode,
@@ -33,14 +35,14 @@ pub fn main(control: UnixStream) -> io::Result<()> {
     let signals = SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
 
     let plan: SandboxPlan = message::read(&control)?;
-    let BuiltSandbox { freezer, listener, directories } = match build_sandbox(&plan) {
+    let BuiltSandbox { freezer, listener, descriptors } = match build_sandbox(&plan) {
         Ok(built) => built,
         Err(failure) => return message::write(&control, &SetupResult::<()>::Err(failure)),
     };
     let (socket_requests, runner_end) = UnixStream::pair()?;
     message::write(&control, &SetupResult::Ok(()))?;
-    for directory in directories {
-        send_descriptor(&control, Some(directory.as_fd()))?;
+    for descriptor in descriptors {
+        send_descriptor(&control, Some(descriptor.as_fd()))?;
     }
     send_descriptor(&control, Some(runner_end.as_fd()))?;
     send_descriptor(&control, listener.as_ref().map(AsFd::as_fd))?;
@@ -55,8 +57,9 @@ struct BuiltSandbox {
     freezer: Freezer,
     /// The seccomp listener, unless the host cannot provide one and the plan does not need one.
     listener: Option<OwnedFd>,
-    /// `/proc`, `/dev/shm` and the project, as they are mounted inside. These are passed to the runner.
-    directories: [OwnedFd; 3],
+    /// `/proc`, `/dev/shm` and the project, as they are mounted inside, and the DNS server's socket. These are passed to
+    /// the runner.
+    descriptors: [OwnedFd; 4],
 }
 
 /// Builds the file system, drops all privileges, and installs the seccomp filter.
@@ -77,7 +80,8 @@ fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
     let open = |path: &Path| {
         File::open(path).map(OwnedFd::from).setup_context(SetupStage::Mounts, format_args!("open {}", path.display()))
     };
-    let directories = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.directory)?];
+    let dns_socket = UdpSocket::bind(DNS_SERVER).setup_context(stage, "open the DNS server's port")?;
+    let descriptors = [open("/proc".as_ref())?, open("/dev/shm".as_ref())?, open(&plan.project)?, dns_socket.into()];
 
     // Nothing inside may read init's memory or take its descriptors.
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).setup_context(stage, "protect init")?;
@@ -90,7 +94,7 @@ fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
     Ok(BuiltSandbox {
         freezer: Freezer::new(flags),
         listener: listener.setup_context(SetupStage::Filter, "install the filter")?,
-        directories,
+        descriptors,
     })
 }
 

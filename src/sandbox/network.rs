@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, Write};
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, PoisonError};
@@ -17,6 +17,9 @@ pub const PROXY_PORT: u16 = 61080;
 /// The model gateway's port inside a sandbox.
 pub const GATEWAY_PORT: u16 = 61081;
 
+/// The address of the DNS server inside a sandbox. Resolvers also use it if they find no `resolv.conf`.
+pub(super) const DNS_SERVER: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 53);
+
 /// The path of the script that Node preloads, so that `fetch` uses the proxy.
 pub(super) const NODE_PRELOAD: &str = "/run/checkrein/node-proxy.cjs";
 pub(super) const NODE_PRELOAD_TEXT: &str = include_str!("node-proxy.cjs");
@@ -27,6 +30,10 @@ pub struct SandboxNetwork {
     /// The connection on which init is asked for sockets.
     pub(super) socket_requests: Mutex<UnixStream>,
     pub(super) init: ProcessId,
+    /// The socket at [`DNS_SERVER`], which init bound while it still had the privilege.
+    pub(super) dns_socket: UdpSocket,
+    /// The text of the user's package settings and variables that the sandbox has. These name the user's registries.
+    pub package_settings: String,
 }
 
 impl SandboxNetwork {
@@ -38,12 +45,29 @@ impl SandboxNetwork {
         Ok(tokio::net::TcpSocket::from_std_stream(socket.into()))
     }
 
+    /// Returns the socket on which the sandbox's DNS queries arrive. Call this in a tokio runtime.
+    pub fn dns_socket(&self) -> io::Result<tokio::net::UdpSocket> {
+        self.dns_socket.set_nonblocking(true)?;
+        tokio::net::UdpSocket::from_std(self.dns_socket.try_clone()?)
+    }
+
     /// Returns the process whose connection to the proxy comes from `port`. Its pid is the one that the host sees.
-    pub fn client_at(&self, port: u16) -> Option<ProcessInfo> {
-        let table = |name: &str| fs::read_to_string(format!("/proc/{}/net/{name}", self.init.pid)).unwrap_or_default();
+    pub fn proxy_client_at(&self, port: u16) -> Option<ProcessInfo> {
+        self.owner_of_socket("tcp", port, Some(PROXY_PORT))
+    }
+
+    /// Returns the process that sends DNS queries from `port`.
+    pub fn dns_client_at(&self, port: u16) -> Option<ProcessInfo> {
+        self.owner_of_socket("udp", port, None)
+    }
+
+    fn owner_of_socket(&self, protocol: &str, port: u16, remote_port: Option<u16>) -> Option<ProcessInfo> {
+        let table = |version: &str| {
+            fs::read_to_string(format!("/proc/{}/net/{protocol}{version}", self.init.pid)).unwrap_or_default()
+        };
         let local_port = format!(":{port:04X}");
-        let remote_port = format!(":{PROXY_PORT:04X}");
-        let socket = (table("tcp") + &table("tcp6")).lines().find_map(|line| {
+        let remote_port = remote_port.map(|port| format!(":{port:04X}")).unwrap_or_default();
+        let socket = (table("") + &table("6")).lines().find_map(|line| {
             let fields: Vec<_> = line.split_whitespace().collect();
             let [_, local, remote, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
             let is_the_connection = local.ends_with(&local_port) && remote.ends_with(&remote_port);

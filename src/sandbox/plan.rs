@@ -15,9 +15,14 @@ pub struct SandboxPlan {
     /// An empty directory on the host that stays empty. It is mounted over directories to hide them.
     pub empty: PathBuf,
     pub mounts: MountTable,
-    /// The working directory in which commands start.
+    /// The path at which the project is mounted.
+    pub project: PathBuf,
+    /// The working directory in which commands start, unless they name their own.
     pub directory: PathBuf,
     pub env: BTreeMap<String, String>,
+    /// The text of the user's package settings and variables that the sandbox has. Init does not need it.
+    #[serde(skip)]
+    pub package_settings: String,
     /// The sandbox is frozen while any of these flag files is raised.
     pub pause_flags: Vec<PathBuf>,
     /// Whether the start must fail if the host cannot provide a seccomp listener.

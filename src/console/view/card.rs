@@ -154,6 +154,12 @@ fn facts(state: &ConsoleState) -> Vec<(&'static str, String)> {
         GateKind::Request if matches!(PermissionRequest::parse(&request.covers), Some(PermissionRequest::Port(_))) => {
             facts.push(("note", "This lets it reach that port on your own machine.".into()));
         }
+        GateKind::Network if request.is_about_private_address() => {
+            facts.push((
+                "note",
+                "This address is on your own network or machine. The answer holds for this port only.".into(),
+            ));
+        }
         GateKind::Network => facts.push(("note", "The answer holds for every port of this host.".into())),
         _ => {}
     }

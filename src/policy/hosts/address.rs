@@ -1,6 +1,6 @@
 //! Tells public internet addresses from those of this machine and of private networks.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::Ipv4Net;
 
@@ -24,6 +24,48 @@ const NOT_PUBLIC: [([u8; 4], u8); 14] = [
     ([224, 0, 0, 0], 3),
 ];
 
+/// The addresses outside the link-local ranges at which clouds serve a machine's credentials.
+const METADATA_SERVERS: [IpAddr; 4] = [
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(192, 0, 0, 192)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+];
+
+/// What an address that a name resolves to leads to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum AddressKind {
+    Public,
+    /// Another machine on a private network, such as a company's mirror.
+    Private,
+    ThisMachine,
+    /// A link-local address, a cloud's metadata server, or an address that no server has. The user is never asked about
+    /// one.
+    Restricted,
+}
+
+impl AddressKind {
+    /// `is_own` says that the address is one of this machine's, which makes it local even if it looks public.
+    pub fn of(address: IpAddr, is_own: bool) -> Self {
+        let address = address.to_canonical();
+        let is_restricted = match address {
+            _ if METADATA_SERVERS.contains(&address) => true,
+            _ if address.is_loopback() || is_public(address) => false,
+            IpAddr::V4(address) => address.is_link_local() || matches!(address.octets()[0], 0 | 224..),
+            IpAddr::V6(address) => !address.is_unique_local() || address.segments()[..2] == [0xfd00, 0xec2],
+        };
+        if is_restricted {
+            Self::Restricted
+        } else if is_own || address.is_loopback() {
+            Self::ThisMachine
+        } else if is_public(address) {
+            Self::Public
+        } else {
+            Self::Private
+        }
+    }
+}
+
 /// Returns whether `address` belongs to the public internet.
 pub fn is_public(address: IpAddr) -> bool {
     let is_public_ipv4 = |high: u16, low: u16| is_public(Ipv4Addr::from(u32::from(high) << 16 | u32::from(low)).into());
@@ -45,6 +87,22 @@ pub fn is_public(address: IpAddr) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn link_local_and_metadata_addresses_are_restricted_in_every_spelling() {
+        let restricted = "169.254.169.254 ::ffff:169.254.0.1 64:ff9b::a9fe:a9fe 2002:a9fe:a9fe:: fe80::1 fd00:ec2::254 \
+                          100.100.100.200 168.63.129.16 0.0.0.0 :: 224.0.0.1";
+        for (addresses, expected) in [
+            (restricted, AddressKind::Restricted),
+            ("10.1.2.3 172.16.0.1 192.168.1.1 100.64.0.1 fd12::1 ::ffff:10.0.0.1", AddressKind::Private),
+            ("127.0.0.2 ::1", AddressKind::ThisMachine),
+            ("1.2.3.4 2a00:1::1", AddressKind::Public),
+        ] {
+            for address in addresses.split(' ') {
+                assert_eq!(AddressKind::of(address.parse().unwrap(), false), expected, "{address}");
+            }
+        }
+    }
 
     #[test]
     fn only_internet_addresses_are_public() {

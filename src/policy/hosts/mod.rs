@@ -1,6 +1,7 @@
 //! Decides whether a role may connect to a host, and to the IP address that the host's name resolves to.
 
 pub mod address;
+pub mod resolved;
 pub mod rule;
 
 use std::net::IpAddr;
@@ -57,6 +58,16 @@ impl HostPolicy {
                 ..self.default.clone()
             }
         })
+    }
+
+    /// Returns whether the role denies every host that no rule allows, without asking.
+    pub fn denies_by_default(&self) -> bool {
+        self.default.decision == Decision::Deny
+    }
+
+    /// Returns the ports that the rules name.
+    pub fn named_ports(&self) -> impl Iterator<Item = u16> {
+        self.rules.iter().filter_map(|(.., rule)| rule.port())
     }
 
     /// Returns the ruling of the first rule for which `applies` is true.

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Destination {
     pub host: CanonicalHost,
+    /// This is 0 for a name that was only looked up.
     pub port: u16,
 }
 
@@ -65,6 +66,11 @@ impl CanonicalHost {
 }
 
 impl Destination {
+    /// Returns the destination of a lookup. Only a rule that names no port matches it.
+    pub fn without_port(name: &str) -> Self {
+        Self { host: CanonicalHost::Name(name.into()), port: 0 }
+    }
+
     /// Parses `host` or `host:port`.
     pub fn parse(text: &str, default_port: u16) -> Result<Self, String> {
         let (host, port) = split_port(text)?;
@@ -105,6 +111,11 @@ impl HostRule {
                 (HostPattern::Range(range), CanonicalHost::Address(address)) => range.contains(address),
                 _ => false,
             }
+    }
+
+    /// Returns the only port that the rule matches, if it names one.
+    pub fn port(&self) -> Option<u16> {
+        self.port
     }
 
     /// Returns whether the rule is about IP addresses and not about names.
@@ -148,6 +159,6 @@ impl fmt::Display for CanonicalHost {
 
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
+        if self.port == 0 { self.host.fmt(f) } else { write!(f, "{}:{}", self.host, self.port) }
     }
 }

@@ -9,17 +9,23 @@ use tokio::net::TcpListener;
 use super::*;
 use crate::policy::hosts::rule::CanonicalHost;
 use crate::proxy::dial::Dialer;
+use crate::proxy::server::Client;
 use crate::proxy::testing::{read_head, read_through, with_timeout};
 
 /// Allows every host except `denied.test`.
 struct DenyOneHost;
 
 impl ConnectionAuthorizer for DenyOneHost {
-    async fn authorize(&self, destination: &Destination, _: u16) -> Result<(), String> {
+    async fn authorize(&self, destination: &Destination, _: Client) -> Result<(), String> {
         if destination.host == CanonicalHost::Name("denied.test".into()) { Err("denied".into()) } else { Ok(()) }
     }
 
-    async fn filter_addresses(&self, _: &Destination, addresses: Vec<IpAddr>, _: u16) -> Result<Vec<IpAddr>, String> {
+    async fn filter_addresses(
+        &self,
+        _: &Destination,
+        addresses: Vec<IpAddr>,
+        _: Client,
+    ) -> Result<Vec<IpAddr>, String> {
         Ok(addresses)
     }
 }

@@ -139,11 +139,8 @@ impl CallingThread {
         let mut strings = Vec::new();
         let mut address = list as usize;
         while address != 0 {
-            let mut pointer = [0; 8];
-            for byte in &mut pointer {
-                *byte = self.rest_of_page(address)?[0];
-                address = address.wrapping_add(1);
-            }
+            let pointer: [u8; 8] = self.read_bytes(address as u64)?;
+            address = address.wrapping_add(pointer.len());
             self.bytes_read += pointer.len();
             match u64::from_ne_bytes(pointer) {
                 0 => break,
@@ -151,6 +148,15 @@ impl CallingThread {
             }
         }
         Ok(strings)
+    }
+
+    /// Reads `N` bytes at `address` in the caller's memory.
+    pub fn read_bytes<const N: usize>(&mut self, address: u64) -> Result<[u8; N], InspectError> {
+        let mut bytes = [0; N];
+        for (offset, byte) in bytes.iter_mut().enumerate() {
+            *byte = self.rest_of_page((address as usize).wrapping_add(offset))?[0];
+        }
+        Ok(bytes)
     }
 
     fn read_c_string(&mut self, address: u64) -> Result<Vec<u8>, InspectError> {

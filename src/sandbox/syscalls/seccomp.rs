@@ -1,5 +1,5 @@
-//! The seccomp filter. It sends each exec and each write to a path to the listener, and denies a few system calls that
-//! would reach outside the sandbox.
+//! The seccomp filter. It sends each exec, each write to a path and each connection to an IP address to the listener. It
+//! also denies a few system calls that would reach outside the sandbox.
 
 use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
@@ -46,21 +46,25 @@ const DENIED_CALLS: [(c_long, u32, u32); 3] = [
 
 /// Installs the filter for this process and everything that it starts, and returns the listener's descriptor.
 pub fn install() -> io::Result<OwnedFd> {
-    let listener = load_program(true)?;
+    // With the second flag, a signal cannot interrupt a call that the listener has received. Linux has it since 5.19.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    let listener = match load_program(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => load_program(flags)?,
+        loaded => loaded?,
+    };
     // SAFETY: with NEW_LISTENER a successful call returns a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(listener as RawFd) })
 }
 
 /// Installs only the denials, for a host that cannot provide a listener.
 pub fn install_without_listener() -> io::Result<()> {
-    load_program(false)?;
+    load_program(0)?;
     Ok(())
 }
 
-fn load_program(with_listener: bool) -> io::Result<c_long> {
-    let mut program = assemble(with_listener);
+fn load_program(flags: libc::c_ulong) -> io::Result<c_long> {
+    let mut program = assemble(flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0);
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
-    let flags = if with_listener { libc::SECCOMP_FILTER_FLAG_NEW_LISTENER } else { 0 };
     // SAFETY: `program` points to `len` instructions, and both live until the call has copied them.
     Ok(nix::errno::Errno::result(unsafe {
         libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program)
@@ -79,6 +83,14 @@ fn assemble(with_listener: bool) -> Vec<sock_filter> {
     if with_listener {
         trapped.extend([(libc::SYS_execve, None), (libc::SYS_execveat, None)]);
         trapped.extend(write::trapped_calls());
+        // The filter cannot read the address, but it can let the usual size of a Unix socket's address pass.
+        program.extend([
+            jump(BPF_JEQ, libc::SYS_connect as u32, 0, 4),
+            load(ARGUMENTS_OFFSET + 8 * 2),
+            jump(BPF_JEQ, size_of::<libc::sockaddr_un>() as u32, 1, 0),
+            notify,
+            allow,
+        ]);
     }
     for (call, flags_argument) in trapped {
         match flags_argument {

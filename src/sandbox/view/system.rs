@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::home::SandboxUser;
 use super::{SandboxView, resolve_and_mirror_symlinks};
+use crate::sandbox::network::DNS_SERVER;
 use crate::sandbox::plan::{Mount, MountTable};
 
 const DIRECTORIES: [&str; 10] =
@@ -21,7 +22,7 @@ const LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-/// Mounts the system directories, and replaces the host's lists of users, groups and hosts.
+/// Mounts the system directories, and replaces the host's lists of users, groups and hosts, and its settings for DNS.
 pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &SandboxUser) -> io::Result<()> {
     for directory in DIRECTORIES {
         if let Some(real) =
@@ -56,7 +57,17 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
     );
     let groups = format!("root:x:0:\n{name}:x:{group}:\nnogroup:x:65534:\n");
     let hosts = "127.0.0.1 localhost sandbox\n::1 localhost\n".to_owned();
-    for (name, text) in [("passwd", passwd), ("group", groups), ("hosts", hosts)] {
+    let name_services = "passwd: files\ngroup: files\nhosts: files dns\n".to_owned();
+    let resolver = format!("nameserver {}\n", DNS_SERVER.ip());
+    let files = [
+        ("passwd", passwd),
+        ("group", groups),
+        ("hosts", hosts),
+        ("nsswitch.conf", name_services),
+        // If the host's file is a link into /run, it leads nowhere inside, and resolvers then use the same address.
+        ("resolv.conf", resolver),
+    ];
+    for (name, text) in files {
         let file = view.create_subdirectory("etc")?.join(name);
         fs::write(&file, text)?;
         mounts.add(Path::new("/etc").join(name), Mount::Replaced(file));

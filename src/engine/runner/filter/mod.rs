@@ -8,10 +8,11 @@ mod own_programs;
 
 use std::collections::BTreeSet;
 use std::sync::mpsc::Sender;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
 
 use nix::errno::Errno;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::job::{Job, JobMessage};
 use crate::domain::event::Event;
@@ -25,6 +26,8 @@ use crate::error::{ErrorContext, Result};
 use crate::gateway::holds::{ModelHold, ModelHolds};
 use crate::os::process::{ProcessId, ProcessInfo};
 use crate::os::thread;
+use crate::proxy::names;
+use crate::sandbox::syscalls::connect::ConnectCall;
 use crate::sandbox::syscalls::exec::ExecCall;
 use crate::sandbox::syscalls::listener::{HeldSyscall, SeccompListener};
 pub use files::FilterFiles;
@@ -43,6 +46,8 @@ pub struct Filter {
     last_call: Mutex<Instant>,
     own_programs: Mutex<OwnPrograms>,
     current_check: Mutex<Option<WatchedCheck>>,
+    /// Where connections to the placeholder addresses of the sandbox's DNS server are sent.
+    direct_connections: OnceLock<UnboundedSender<ConnectCall>>,
     /// Delays the agent's model calls while a gate is open.
     pub holds: ModelHolds,
     pub exits: exits::ExitWatcher,
@@ -86,6 +91,7 @@ impl Filter {
             last_call: Mutex::new(Instant::now()),
             own_programs: Mutex::new(OwnPrograms::of(&job.task)),
             current_check: Mutex::default(),
+            direct_connections: OnceLock::new(),
             holds: ModelHolds::default(),
             exits: exits::ExitWatcher::start(job.event_writer.clone()).cannot("watch how commands end")?,
         }))
@@ -96,10 +102,27 @@ impl Filter {
         let filter = self.clone();
         let serve = move || {
             while let Some(call) = listener.next_call() {
-                filter.judge(call);
+                if call.is_connect() { filter.route_connection(call) } else { filter.judge(call) }
             }
         };
         thread::spawn("filter", serve).map(drop).cannot("start the filter")
+    }
+
+    /// Returns the channel on which the calls that connect to a placeholder address arrive. Call this only once.
+    pub fn forward_direct_connections(&self) -> UnboundedReceiver<ConnectCall> {
+        let (sender, receiver) = unbounded_channel();
+        self.direct_connections.get_or_init(|| sender);
+        receiver
+    }
+
+    /// Forwards a `connect` to a placeholder address. Any other can only reach the sandbox itself, and so proceeds.
+    fn route_connection(&self, call: HeldSyscall) {
+        let address = ConnectCall::read_address(&call).filter(|address| names::is_placeholder(address.ip()));
+        match (address, self.direct_connections.get()) {
+            // Sending fails only if the sandbox is ending.
+            (Some(address), Some(sender)) => drop(sender.send(ConnectCall { call, address })),
+            _ => _ = call.allow(),
+        }
     }
 
     /// Tells the filter the agent's command line. Call this before starting the agent.
