@@ -72,6 +72,9 @@ fn wait_with_progress(engine: &Engine, handle: OperationHandle, recheck_reason: 
 /// Prints the warnings about a successful apply, and returns the line that reports it.
 fn finish_apply(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
     let written = summarize_written(run, &engine.written_to_tree(run)?);
+    if let Some(advice) = &run.observed.install_advice {
+        output::notice(advice);
+    }
     if let Some(operation) = engine.unfinished_git_operation(&target.task, run)? {
         let recovery = format!("`checkrein apply {}` writes it again", target.name());
         output::notice(format_args!("warning: {operation}. Aborting that wipes this change out, and {recovery}"));
@@ -137,6 +140,11 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
     let engine = &context.engine;
     let target = context.target(name)?;
     let FinishedOperation { run, operation } = engine.wait_for(engine.undo(&target)?, |_| {})?;
+    if operation.refusal().is_none()
+        && let Some(advice) = &run.observed.install_advice
+    {
+        output::notice(advice);
+    }
     let id = target.task.run_id(run.number);
     if let Some(warning) = engine.finished_dependents_warning(&target.task)? {
         output::warning(warning);

@@ -32,6 +32,7 @@ pub fn task_details(engine: &Engine, status: &TaskStatus) -> Result<Value> {
     let task = &status.task;
     let mut object = task_summary(status);
     object["command"] = json!(task.spec.command);
+    object["dir"] = json!(task.spec.working_directory());
     object["provider"] = json!(task.resolved_agent.endpoint.as_ref().map(|endpoint| &endpoint.provider));
     object["features"] = match status.runs.iter().rfind(|run| run.round.is_some()) {
         Some(last_round) => json!(engine.features(task, last_round)?),

@@ -137,7 +137,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Apply(arguments) => apply::apply(&open_context()?, arguments),
         Command::Edit { target, path } => return apply::edit(&open_context()?, &target, &path),
         Command::Verify(arguments) => return verify::verify(&open_context()?, &arguments),
-        Command::Init { yes } => init::init(project.as_deref(), yes),
+        Command::Init(arguments) => init::init(project.as_deref(), arguments),
         Command::Open(arguments) => return open::open(&open_context()?, arguments),
         Command::Undo { target } => apply::undo(&open_context()?, &target),
         Command::Attach { target } => {

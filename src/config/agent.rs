@@ -95,7 +95,7 @@ fn merge_with_parents(
 }
 
 /// Merges `overrides` into `base`. Tables are merged key by key, and any other value replaces the one in `base`.
-fn merge_tables(base: &mut Table, overrides: Table) {
+pub(super) fn merge_tables(base: &mut Table, overrides: Table) {
     for (key, value) in overrides {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(overrides)) => merge_tables(base, overrides),
@@ -107,7 +107,7 @@ fn merge_tables(base: &mut Table, overrides: Table) {
 }
 
 /// Makes `error` point to the first place where `source` has `text`, and prefers a place where the text is in quotes.
-fn point_at(source: &TomlSource, text: &str, error: Error) -> Error {
+pub(super) fn point_at(source: &TomlSource, text: &str, error: Error) -> Error {
     let start = source.text().find(&format!("\"{text}\"")).or(source.text().find(text));
     source.locate(error, start.map_or(0..0, |start| start..start + text.len()))
 }

@@ -21,6 +21,13 @@ pub fn find(chosen: Option<&Path>) -> Result<PathBuf> {
     Ok(current.ancestors().find(|directory| directory.join(".git").exists()).unwrap_or(&current).to_owned())
 }
 
+/// Returns the current directory relative to `project`, if it is below the project's root and outside `.git`.
+pub fn current_subdirectory(project: &Path) -> Option<String> {
+    let current = std::env::current_dir().ok()?;
+    let relative = current.strip_prefix(project).ok().filter(|relative| !relative.starts_with(".git"))?;
+    Some(relative.to_str()?.to_owned()).filter(|relative| !relative.is_empty())
+}
+
 /// Refuses a project that would expose the user's home, a system directory or checkrein's own files to a sandbox.
 pub fn check_usable(project: &Path, home: Option<&Path>, paths: &Paths) -> Result<()> {
     let refuse =

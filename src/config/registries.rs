@@ -1,16 +1,31 @@
 //! Finds the package registries that a package manager's settings or lockfile name, for `checkrein init`.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
-use url::{Host, Url};
+use url::Url;
 
-use crate::policy::hosts::address;
+use crate::policy::hosts::rule::{CanonicalHost, Destination};
 use crate::policy::mask::Masker;
 
 /// Words that mark a line as being about a package registry. Other lines may have URLs too, such as a home page.
-const REGISTRY_WORDS: [&str; 8] =
-    ["registry", "index", "resolved", "tarball", "find-links", "goproxy", "url = ", "\"dl\""];
+const REGISTRY_WORDS: [&str; 16] = [
+    "<url>",
+    "<add key",
+    "source \"",
+    "source '",
+    "remote:",
+    "repo:",
+    "mirror",
+    "channel",
+    "registry",
+    "index",
+    "resolved",
+    "tarball",
+    "find-links",
+    "goproxy",
+    "url = ",
+    "\"dl\"",
+];
 /// Words that suggest that a settings file holds a credential.
 const CREDENTIAL_WORDS: [&str; 7] = ["token", "password", "_auth", "authident", "secret", "keyfile", "client-cert"];
 
@@ -19,14 +34,17 @@ const CREDENTIAL_WORDS: [&str; 7] = ["token", "password", "_auth", "authident", 
 pub enum RegistryOrigin {
     /// A port on this machine's loopback interface.
     Port(u16),
-    /// Any other host. `rule` is `host:port`, as a role's network rule would name it.
-    Host { rule: String, is_public: bool },
+    /// Any other host.
+    Host(Destination),
 }
 
 /// Returns the origin of each URL on the lines of `settings` that are about a registry. Comments are skipped.
 pub fn named_in(settings: &str) -> BTreeSet<RegistryOrigin> {
     let is_about_registry = |line: &&str| {
-        !line.trim_start().starts_with(['#', ';']) && REGISTRY_WORDS.iter().any(|key| line.to_lowercase().contains(key))
+        let line = line.trim_start().to_lowercase();
+        // A value may go on over several lines, each with one URL.
+        let is_only_url = line.trim_start_matches('"').starts_with("http");
+        !line.starts_with(['#', ';']) && (is_only_url || REGISTRY_WORDS.iter().any(|key| line.contains(key)))
     };
     settings.lines().filter(is_about_registry).flat_map(origins).collect()
 }
@@ -34,22 +52,13 @@ pub fn named_in(settings: &str) -> BTreeSet<RegistryOrigin> {
 /// Returns the origin of every HTTP or HTTPS URL in `text`. The URL of a git dependency, such as `git+https://…`, has
 /// another scheme and is skipped.
 pub fn origins(text: &str) -> Vec<RegistryOrigin> {
-    let words = text.split(|c: char| c.is_whitespace() || "\"',|=(){}".contains(c));
+    let words = text.split(|c: char| c.is_whitespace() || "\"',|=(){}<>".contains(c));
     let origin = |word: &str| {
         let url = Url::parse(word.strip_prefix("sparse+").unwrap_or(word)).ok()?;
         let port = url.port_or_known_default().filter(|_| matches!(url.scheme(), "http" | "https"))?;
-        let address = match url.host()? {
-            Host::Domain("localhost") => return Some(RegistryOrigin::Port(port)),
-            Host::Domain(_) => None,
-            Host::Ipv4(address) => Some(IpAddr::from(address)),
-            Host::Ipv6(address) => Some(address.into()),
-        };
-        Some(match address {
-            Some(address) if address.is_loopback() => RegistryOrigin::Port(port),
-            _ => RegistryOrigin::Host {
-                rule: format!("{}:{port}", url.host_str()?),
-                is_public: address.is_none_or(address::is_public),
-            },
+        Some(match CanonicalHost::parse(url.host_str()?).ok()? {
+            CanonicalHost::Address(address) if address.is_loopback() => RegistryOrigin::Port(port),
+            host => RegistryOrigin::Host(Destination { host, port }),
         })
     };
     words.filter_map(origin).collect()
@@ -83,10 +92,10 @@ mod tests {
     fn only_the_lines_about_packages_name_hosts() {
         let settings = "homepage = \"https://home.example\"\n# registry=https://old.example\n@own:registry=https://me:pw@own.example/npm/\n\
             index = 'sparse+http://localhost:8080/'\nGOPROXY=http://10.0.0.7,direct\n\"resolved\": \"git+ssh://git@code.example/a\"";
-        let host = |rule: &str, is_public| RegistryOrigin::Host { rule: rule.into(), is_public };
+        let host = |rule: &str| RegistryOrigin::Host(Destination::parse(rule, 1).unwrap());
         assert_eq!(
             named_in(settings),
-            [RegistryOrigin::Port(8080), host("10.0.0.7:80", false), host("own.example:443", true)].into()
+            [RegistryOrigin::Port(8080), host("10.0.0.7:80"), host("own.example:443")].into()
         );
     }
 

@@ -1,145 +1,149 @@
-//! Guesses a project's setup and test commands from the manifests and lockfiles at its root.
+//! Loads and validates the definitions of toolchains.
 
-use std::path::Path;
+use regex::Regex;
+use toml::Table;
 
-/// A toolchain that a project appears to use, with the shell commands that install its dependencies and run its tests.
-#[derive(Debug, Clone, PartialEq)]
-pub struct DetectedToolchain {
-    pub tool: &'static str,
-    pub setup: Option<String>,
-    pub test: Option<String>,
+use super::agent::{merge_tables, point_at};
+use super::file::source::TomlSource;
+use super::file::values;
+use super::library::{DefinitionKind, DefinitionLibrary};
+use crate::domain::toolchain::{self, OutsidePattern, Toolchain};
+use crate::error::{Error, Result};
+
+macro_rules! built_in {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../toolchains/", $name, ".toml")))),*] };
 }
 
-impl DetectedToolchain {
-    fn new(tool: &'static str, setup: Option<&str>, test: Option<&str>) -> Self {
-        Self { tool, setup: setup.map(Into::into), test: test.map(Into::into) }
-    }
+pub const TOOLCHAINS: DefinitionKind = DefinitionKind {
+    noun: "toolchain",
+    built_in: built_in!(
+        "bun",
+        "bundler",
+        "cargo",
+        "ccache",
+        "cmake",
+        "conda",
+        "deno",
+        "dotnet",
+        "go",
+        "gradle",
+        "make",
+        "maven",
+        "npm",
+        "pip",
+        "pipenv",
+        "pnpm",
+        "poetry",
+        "pre-commit",
+        "python",
+        "sccache",
+        "uv",
+        "venv",
+        "version-managers",
+        "yarn"
+    ),
+};
+
+/// Loads every toolchain, in the order of their names.
+pub fn load_all(library: &DefinitionLibrary) -> Result<Vec<Toolchain>> {
+    library.names(&TOOLCHAINS).iter().map(|name| load(library, name)).collect()
 }
 
-/// Returns every toolchain that `project` appears to use.
-pub fn detect(project: &Path) -> Vec<DetectedToolchain> {
-    let detected = [detect_cargo(project), detect_node(project), detect_python(project), detect_go(project)];
-    let mut toolchains: Vec<_> = detected.into_iter().flatten().collect();
-    // When another toolchain has a test command, a Makefile's target usually only wraps that command.
-    if toolchains.iter().all(|toolchain| toolchain.test.is_none())
-        && let Some(make) = detect_make(project)
-    {
-        toolchains.push(make);
-    }
-    toolchains
-}
-
-fn detect_cargo(project: &Path) -> Option<DetectedToolchain> {
-    if !project.join("Cargo.toml").exists() {
-        return None;
-    }
-    let is_workspace = read_or_empty(project, "Cargo.toml").contains("[workspace]");
-    let test = if is_workspace { "cargo test --workspace" } else { "cargo test" };
-    Some(DetectedToolchain::new("cargo", None, Some(test)))
-}
-
-/// Detects pnpm, yarn or npm, in that order.
-fn detect_node(project: &Path) -> Option<DetectedToolchain> {
-    let has = |name: &str| project.join(name).exists();
-    if !has("package.json") {
-        return None;
-    }
-    let text = read_or_empty(project, "package.json");
-    let manifest: serde_json::Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).unwrap_or_default();
-    let declares = |tool: &str| manifest["packageManager"].as_str().is_some_and(|manager| manager.starts_with(tool));
-    let has_test_script =
-        manifest["scripts"]["test"].as_str().is_some_and(|script| !script.contains("no test specified"));
-
-    if has("pnpm-lock.yaml") || has("pnpm-workspace.yaml") || declares("pnpm") {
-        let setup = if has("pnpm-lock.yaml") { "CI=1 pnpm install" } else { "pnpm install --no-lockfile" };
-        let test = if has_test_script {
-            Some("pnpm test")
-        } else if has("pnpm-workspace.yaml") {
-            Some("pnpm -r test")
-        } else {
-            None
-        };
-        return Some(DetectedToolchain::new("pnpm", Some(setup), test));
-    }
-    if has("yarn.lock") || declares("yarn") {
-        let setup = if has(".yarnrc.yml") { "yarn install --immutable" } else { "yarn install --frozen-lockfile" };
-        return Some(DetectedToolchain::new("yarn", Some(setup), has_test_script.then_some("yarn test")));
-    }
-    let setup = if has("package-lock.json") { "npm ci" } else { "npm install --no-package-lock" };
-    let test = if has_test_script {
-        Some("npm test")
-    } else if manifest.get("workspaces").is_some() {
-        Some("npm test --workspaces --if-present")
-    } else {
-        None
-    };
-    Some(DetectedToolchain::new("npm", Some(setup), test))
-}
-
-/// Detects uv, pip, or a Python project that has tests and no dependencies, in that order.
-fn detect_python(project: &Path) -> Option<DetectedToolchain> {
-    let has = |name: &str| project.join(name).exists();
-    let requirements: Vec<_> =
-        ["requirements.txt", "requirements-dev.txt"].into_iter().filter(|name| has(name)).collect();
-    let mentions_pytest = |name: &&str| read_or_empty(project, name).contains("pytest");
-    let uses_pytest = has("pytest.ini")
-        || has("conftest.py")
-        || ["pyproject.toml", "setup.cfg"].iter().chain(&requirements).any(mentions_pytest);
-    let test_module = if uses_pytest {
-        "pytest"
-    } else if has("tests") && !has("tests/__init__.py") {
-        "unittest discover tests"
-    } else {
-        "unittest"
-    };
-
-    if has("uv.lock") {
-        let test = format!("uv run python -m {test_module}");
-        return Some(DetectedToolchain::new("uv", Some("uv sync --locked"), Some(&test)));
-    }
-    if !requirements.is_empty() || has("pyproject.toml") {
-        let mut setup = String::from("python3 -m venv .venv && .venv/bin/pip install -q");
-        if requirements.is_empty() {
-            setup.push_str(" -e .");
+/// Loads one toolchain. The keys of the project's file replace those of the user's, and those the built-in ones.
+pub fn load(library: &DefinitionLibrary, name: &str) -> Result<Toolchain> {
+    let sources = library.files_named(&TOOLCHAINS, name)?;
+    let mut toolchain: Toolchain = match &sources[..] {
+        // Every run loads these, and a unit test validates them.
+        [only] if only.name().starts_with("built-in ") => only.parse()?,
+        _ => {
+            let mut merged = Table::new();
+            for source in sources.iter().rev() {
+                validate(source)?;
+                merge_tables(&mut merged, source.parse()?);
+            }
+            merged.try_into().map_err(|error: toml::de::Error| {
+                Error::usage(format!("the files of the toolchain {name} do not fit together: {}", error.message()))
+            })?
         }
-        for name in &requirements {
-            setup.push_str(&format!(" -r {name}"));
-        }
-        if uses_pytest {
-            setup.push_str(" pytest");
-        }
-        let test = format!(".venv/bin/python -m {test_module}");
-        return Some(DetectedToolchain::new("pip", Some(&setup), Some(&test)));
-    }
-    if has("tests/__init__.py") {
-        return Some(DetectedToolchain::new("python", None, Some(&format!("python3 -m {test_module}"))));
-    }
-    None
-}
-
-fn detect_go(project: &Path) -> Option<DetectedToolchain> {
-    if !project.join("go.mod").exists() {
-        return None;
-    }
-    Some(DetectedToolchain::new("go", Some("go mod download"), Some("go test ./...")))
-}
-
-/// Detects a Makefile that has a `test` or `check` target.
-fn detect_make(project: &Path) -> Option<DetectedToolchain> {
-    let makefile = ["GNUmakefile", "Makefile", "makefile"].map(|name| read_or_empty(project, name)).concat();
-    let has_target = |target: &&str| {
-        makefile.lines().any(|line| line.strip_prefix(target).is_some_and(|rest| rest.trim_start().starts_with(':')))
     };
-    let target = ["test", "check"].into_iter().find(has_target)?;
-    Some(DetectedToolchain::new("make", None, Some(&format!("make {target}"))))
+    toolchain.name = name.into();
+    toolchain.follow_cache_home();
+    if toolchain.ecosystem.is_empty() {
+        toolchain.ecosystem = name.into();
+    }
+    Ok(toolchain)
 }
 
-/// Returns the text of a regular file in `project`, or an empty string if it cannot be read. That is safe, because the
-/// files only lead to suggestions, which `checkrein init` shows to the user.
-fn read_or_empty(project: &Path, name: &str) -> String {
-    let path = project.join(name);
-    if !path.is_file() {
-        return String::new();
+/// Checks one file's keys, paths, variable names, globs and regular expressions.
+pub fn validate(source: &TomlSource) -> Result<()> {
+    let toolchain: Toolchain = source.parse().map_err(|mut error: Error| {
+        if error.hints.iter().any(|hint| hint.contains("[\"")) {
+            error.hints =
+                vec!["write a list; for a command that is a list of choices, such as [{ use = \"make test\" }]".into()];
+        }
+        error
+    })?;
+    let refuse = |text: &str, problem: String, fix: &str| Err(point_at(source, text, Error::usage(problem).hint(fix)));
+    for path in toolchain.host_paths().chain(toolchain.files.keys()) {
+        if !toolchain::is_host_path(path) || path.split('/').any(|part| part == "..") {
+            let fix = "start it with ~/, $NAME or /, and leave out any ..";
+            return refuse(path, format!("\"{path}\" is not a path of this machine"), fix);
+        }
     }
-    std::fs::read_to_string(path).unwrap_or_default()
+    let in_paths = toolchain.host_paths().filter_map(|path| Some(toolchain::split_variable(path)?.0));
+    for name in toolchain.variables.iter().chain(toolchain.env.keys()).map(String::as_str).chain(in_paths) {
+        values::variable_name(name).map_err(|error| point_at(source, name, error))?;
+    }
+
+    let Toolchain { setup, test, report, install, values, outside, settings, .. } = &toolchain;
+    let choices = [setup, test, report, install].into_iter().chain(values.values()).flatten();
+    let conditions: Vec<_> = toolchain.detect.iter().chain(choices.map(|choice| &choice.when)).collect();
+    let in_conditions = conditions.iter().flat_map(|condition| condition.contains.iter().chain(&condition.lacks));
+    for pattern in in_conditions.chain(outside.iter().map(|outside| &outside.pattern)) {
+        if let Err(error) = Regex::new(pattern) {
+            let why = error.to_string().lines().last().unwrap_or_default().to_owned();
+            return refuse(pattern, format!("\"{pattern}\" is not a regular expression ({why})"), "correct it");
+        }
+    }
+    for OutsidePattern { pattern, .. } in outside {
+        if Regex::new(pattern).is_ok_and(|pattern| pattern.captures_len() < 2) {
+            return refuse(
+                pattern,
+                format!("\"{pattern}\" has no group"),
+                "put the part that is the path in parentheses",
+            );
+        }
+    }
+    let mut globs: Vec<_> = conditions.iter().flat_map(|condition| &condition.file).collect();
+    globs.extend(toolchain.manifests.iter().chain(&toolchain.lockfiles).chain(&toolchain.registries.files));
+    globs.extend(outside.iter().flat_map(|outside| &outside.file));
+    globs.extend(settings.iter().flat_map(|file| file.keep.iter().chain(&file.drop)));
+    globs.extend(toolchain.private_paths().chain(&toolchain.url_records));
+    for glob in globs {
+        if glob::Pattern::new(glob).is_err() {
+            return refuse(glob, format!("\"{glob}\" is not a glob"), "write a pattern such as \"*.csproj\"");
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+pub fn built_in() -> Vec<Toolchain> {
+    let directory = tempfile::tempdir().unwrap();
+    let paths = super::paths::Paths::under(directory.path()).unwrap();
+    load_all(&DefinitionLibrary::open(&paths, directory.path())).unwrap()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_file_is_listed_and_valid() {
+        for (name, text) in TOOLCHAINS.built_in {
+            validate(&TomlSource::new(*name, text)).unwrap();
+        }
+        let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/toolchains")).unwrap();
+        assert_eq!(files.count(), TOOLCHAINS.built_in.len());
+    }
 }

@@ -179,8 +179,12 @@ fn intro(task: &Task) -> String {
     } else {
         "Nobody reads along or replies to your messages, so work until you can report."
     };
+    let directory = match &*task.spec.dir {
+        "" => String::new(),
+        dir => format!(" The checks run in its directory `{dir}`. Other paths here start at the project's root."),
+    };
     format!(
-        "# checkrein\n\nYou work on the task \"{}\" in a sandbox, on a private copy of {}. {supervision} What you leave in \
+        "# checkrein\n\nYou work on the task \"{}\" in a sandbox, on a private copy of {}.{directory} {supervision} What you leave in \
          the files is the result; there is no need to commit. checkrein verifies it in a fresh sandbox, without your \
          ignored files or HOME, and the developer then reviews it.",
         task.id,

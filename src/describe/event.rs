@@ -16,6 +16,7 @@ impl Event {
             Self::Command { argv, decision, .. } => format!("  $ {}  [{decision}]", text::command_line(argv)),
             Self::File { path, action, decision: Decision::Allow, .. } => format!("  {action} {path}"),
             Self::File { path, action, decision, .. } => format!("  {action} {path}  [{decision}]"),
+            Self::Connection { host, port: 0, decision, .. } => format!("  look up {host}  [{decision}]"),
             Self::Connection { host, port, decision, .. } => format!("  connect {host}:{port}  [{decision}]"),
             Self::GateOpened { gate, subject, rule } => format!("gate {gate} holds {subject}, by {rule}"),
             Self::GateAnswered { gate, answer } if answer.approved => {

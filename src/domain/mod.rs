@@ -51,6 +51,7 @@ pub mod stats;
 pub mod task;
 pub mod test_report;
 pub mod text;
+pub mod toolchain;
 
 /// Tells serde to leave out a field that has its default value.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

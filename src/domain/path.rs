@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Bound::{self, Excluded, Unbounded};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -125,6 +125,18 @@ impl<'de> Deserialize<'de> for RelPath {
             JsonPath::Bytes(bytes) => Self(bytes),
         })
     }
+}
+
+/// Resolves the `.` and `..` components of a path without reading the disk.
+pub fn normalize(path: &Path) -> PathBuf {
+    let mut normalized = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = normalized.pop(),
+            part => normalized.push(part),
+        }
+    }
+    normalized
 }
 
 #[cfg(test)]

@@ -16,6 +16,9 @@ pub struct Role {
     pub name: String,
     /// The names of the user's environment variables that are passed into the sandbox.
     pub env: Vec<String>,
+    /// Globs for the host's devices that the sandbox gets.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<Rule>,
     /// The models that the agent may use, of which the first is the default. An empty list allows any model.
     pub models: Vec<Rule>,
     /// The roles for which the agent may propose tasks.
@@ -45,8 +48,11 @@ pub struct FileRules {
     pub ask: Vec<Rule>,
     pub ask_delete: Vec<Rule>,
     pub protect: Vec<Rule>,
-    /// Paths on the host that the sandbox can read. They may start with `~/`.
+    /// Paths on the host that the sandbox can read. They may start with `~/`, or be relative to the project.
     pub host: Vec<Rule>,
+    /// Like `host`, but the sandbox can also write there. The writes are thrown away.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub overlay: Vec<Rule>,
     /// `false` hides `.git` from the sandbox.
     pub git: Option<bool>,
 }
@@ -124,7 +130,7 @@ pub struct Ruling {
 
 impl Role {
     /// Returns each list of rules as `(TOML table, TOML key, rules)`.
-    pub fn lists(&self) -> [(&'static str, &'static str, &[Rule]); 14] {
+    pub fn lists(&self) -> [(&'static str, &'static str, &[Rule]); 15] {
         let Role { files, commands, network, .. } = self;
         [
             ("files", "read", &files.read),
@@ -136,6 +142,7 @@ impl Role {
             ("files", "ask_delete", &files.ask_delete),
             ("files", "protect", &files.protect),
             ("files", "host", &files.host),
+            ("files", "overlay", &files.overlay),
             ("commands", "allow", &commands.allow),
             ("commands", "ask", &commands.ask),
             ("commands", "deny", &commands.deny),
@@ -166,6 +173,14 @@ impl Role {
             except(default(commands.default), [(commands.ask.len(), "ask"), (commands.deny.len(), "deny")]),
             except(default(network.default), [(network.allow.len(), "allow"), (network.deny.len(), "deny")]),
         ]
+    }
+
+    pub fn may_delete_anything(&self) -> bool {
+        let FileRules { write, ask, ask_delete, protect, .. } = &self.files;
+        matches!(&write[..], [only] if only.text == "**")
+            && ask.is_empty()
+            && ask_delete.is_empty()
+            && protect.is_empty()
     }
 
     pub fn may_write(&self) -> bool {

@@ -1,23 +1,5 @@
 //! Decides which environment variables of the shell that added a task are passed into its sandbox.
 
-/// Variables that name a toolchain's directory. A sandbox also gets read-only access to those directories.
-pub const TOOLCHAIN_ROOTS: [&str; 14] = [
-    "RUSTUP_HOME",
-    "PYENV_ROOT",
-    "RBENV_ROOT",
-    "NVM_DIR",
-    "FNM_DIR",
-    "VOLTA_HOME",
-    "ASDF_DIR",
-    "ASDF_DATA_DIR",
-    "MISE_DATA_DIR",
-    "SDKMAN_DIR",
-    "GOROOT",
-    "JAVA_HOME",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-];
-
 /// Variables that name CA certificates, such as those of a company's proxy. A sandbox also gets read-only access to
 /// those files.
 pub const CERTIFICATES: [&str; 8] = [
@@ -32,28 +14,18 @@ pub const CERTIFICATES: [&str; 8] = [
 ];
 
 /// Other variables that every sandbox gets.
-const BASIC: [&str; 12] = [
-    "PATH",
-    "HOME",
-    "USER",
-    "LANG",
-    "LANGUAGE",
-    "TZ",
-    "CARGO_HOME",
-    "GOPATH",
-    "PNPM_HOME",
-    "RUSTUP_TOOLCHAIN",
-    "PYENV_VERSION",
-    "RBENV_VERSION",
-];
+const BASIC: [&str; 6] = ["PATH", "HOME", "USER", "LANG", "LANGUAGE", "TZ"];
 
 const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
 
-/// Returns whether the variable `name` is passed into a sandbox. `role_env` lists the extra variables that the role
-/// allows.
-pub fn is_allowed(name: &str, role_env: &[String]) -> bool {
-    BASIC.iter().chain(&LOCALE).chain(&TOOLCHAIN_ROOTS).chain(&CERTIFICATES).any(|allowed| *allowed == name)
-        || role_env.iter().any(|allowed| allowed == name)
+/// Returns whether every sandbox gets the variable `name`, whatever its role and the toolchains say.
+pub fn is_basic(name: &str) -> bool {
+    BASIC.iter().chain(&LOCALE).chain(&CERTIFICATES).any(|allowed| *allowed == name)
+}
+
+/// Returns whether a variable that a task has is still passed in when its role's `env` changes from `old` to `new`.
+pub fn survives_role_change(name: &String, old: &[String], new: &[String]) -> bool {
+    is_basic(name) || !old.contains(name) || new.contains(name)
 }
 
 /// Returns `url` without its user name and password. An SSH URL keeps a bare user name, which is not a credential there

@@ -189,6 +189,11 @@ fn rule_allowing_host(denial: &Denial) -> Option<String> {
     can_allow.then(|| denial.subject.clone())
 }
 
+/// Returns whether the run's lesson may be one of the project's commands, which [`LessonContext`] supplies.
+pub fn may_need_commands(run: &Run) -> bool {
+    run.verdict() == Some(Verdict::Unchecked) || run.reason().unwrap_or_default().contains(verdict::NO_SETUP_REASON)
+}
+
 /// Shortens a command line to its program and its subcommand, if it has one: `git log -p` becomes `git log`.
 fn program_and_subcommand(command_line: &str) -> String {
     let words = shell_words::split(command_line).unwrap_or_default();

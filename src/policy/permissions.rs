@@ -130,6 +130,14 @@ impl Permissions {
         })
     }
 
+    /// Returns whether a rule, the default or an answer may allow some host without a gate.
+    pub fn allows_any_host(&self) -> bool {
+        let is_about_host = |(answer, granted): &(RememberedAnswer, _)| {
+            answer.approved && (answer.kind == GateKind::Network || matches!(granted, Some(GrantedRequest::Host(_))))
+        };
+        self.hosts.allows_any() || self.answers.iter().any(is_about_host)
+    }
+
     /// Returns the most permissive decision that a connection to the host `name` gets on any port.
     pub fn host_on_any_port(&self, name: &str) -> Decision {
         let granted_ports = self.answers.iter().filter_map(|(_, granted)| match granted.as_ref()? {

@@ -1,6 +1,7 @@
 //! Recognises credentials by their names and their shapes, so that they can be left out when the user's own
 //! configuration for an agent is copied into a sandbox.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -32,7 +33,7 @@ const TOKEN_PREFIXES: [&str; 11] =
 /// Matches a name with a literal value of some length: quoted as in any language, or bare as in a shell.
 static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
     let quoted = r#"([\w-]+)["']?\]?\s*[=:]\s*["']([^\s"'$`<{]{8,})["']"#;
-    let bare = r#"(?:^|\s)([A-Z][A-Z0-9_]*|--[\w-]+)=([^\s"'$`<{(\[]{8,})(?:\s|$)"#;
+    let bare = r#"(?:^|\s)([A-Z][A-Z0-9_]*|--[\w-]+)=([^\s"'$`<{(\[]{6,})(?:\s|$)"#;
     Regex::new(&format!("{quoted}|{bare}")).ok()
 });
 
@@ -40,11 +41,20 @@ static ASSIGNMENT: LazyLock<Option<Regex>> = LazyLock::new(|| {
 pub fn assigns_secret(text: &str) -> bool {
     let mut assignments =
         ASSIGNMENT.iter().flat_map(|pattern| text.lines().flat_map(|line| pattern.captures_iter(line)));
-    assignments.any(|assignment| {
-        let (_, [name, value]) = assignment.extract();
-        // In code, a plain `key` is nearly always the key of a table.
-        is_secret_name(name) && !matches!(name, "key" | "keys") && !value.starts_with(['/', '~'])
-    })
+    // This is how curl and similar programs take a login.
+    let has_login = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().collect();
+        words.windows(2).any(|pair| {
+            let password = pair[1].trim_matches(['"', '\'']).split_once(':').map(|(_, password)| password);
+            line.contains("curl ") && matches!(pair[0], "-u" | "--user") && password.is_some_and(is_literal)
+        })
+    };
+    text.lines().any(has_login)
+        || assignments.any(|assignment| {
+            let (_, [name, value]) = assignment.extract();
+            // In code, a plain `key` is nearly always the key of a table.
+            is_secret_name(name) && !matches!(name, "key" | "keys") && !value.starts_with(['/', '~'])
+        })
 }
 
 /// Returns whether a file's name suggests that the file holds credentials.
@@ -59,6 +69,24 @@ pub fn is_secret_file(name: &str) -> bool {
         || (is_data
             && (is_secret_name(stem)
                 || ["creds", "accounts", "secrets", "oauth-tokens"].iter().any(|ending| stem.ends_with(ending))))
+}
+
+/// Returns whether `path` is named like a credential, or is in one of the directories of `home` that hold those.
+pub fn is_secret_path(path: &Path, home: &Path) -> bool {
+    const DIRECTORIES: [&str; 10] = [
+        ".ssh",
+        ".gnupg",
+        ".aws",
+        ".azure",
+        ".kube",
+        ".docker",
+        ".config",
+        ".password-store",
+        ".local/share/keyrings",
+        ".git-credentials",
+    ];
+    DIRECTORIES.iter().any(|directory| path.starts_with(home.join(directory)))
+        || is_secret_file(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
 /// Removes every credential from `settings`, and returns the dotted path of each, such as `env.GITHUB_TOKEN`.
@@ -115,7 +143,7 @@ fn is_literal(text: &str) -> bool {
 
 /// Returns whether `text` contains a well-known token, a bearer token, an assignment to a secret name, or a URL with a
 /// login.
-fn holds_secret(text: &str) -> bool {
+pub fn holds_secret(text: &str) -> bool {
     let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c));
     let has_known_token =
         words.any(|word| word.len() >= 20 && TOKEN_PREFIXES.iter().any(|prefix| word.starts_with(prefix)));
@@ -156,7 +184,12 @@ mod tests {
 
     #[test]
     fn a_literal_credential_in_a_script_is_told_apart_from_code_that_reads_one() {
-        for line in ["export API_TOKEN=made-up-1234", "password = 'made-up-1234'", "{\"apiKey\": \"made-up-1234\"}"] {
+        for line in [
+            "export API_TOKEN=made-up-1234",
+            "curl -u me:made-up own.test",
+            "password = 'made-up-1234'",
+            "{\"apiKey\": \"made-up-1234\"}",
+        ] {
             assert!(assigns_secret(line), "{line}");
         }
         for line in [

@@ -93,7 +93,11 @@ fn answer(query: &[u8], names: &NameTable, may_reach: impl Fn(&str) -> bool) -> 
     let mut denied_name = None;
     let address = match CanonicalHost::parse(&question.qname.to_string()) {
         Ok(CanonicalHost::Name(name)) if name.ends_with(".localhost") => Some(Ipv4Addr::LOCALHOST),
-        Ok(CanonicalHost::Name(name)) if name.ends_with(".invalid") || name.ends_with(".arpa") => None,
+        Ok(CanonicalHost::Name(name))
+            if [".invalid", ".in-addr.arpa", ".ip6.arpa"].iter().any(|domain| name.ends_with(domain)) =>
+        {
+            None
+        }
         Ok(CanonicalHost::Name(name)) if may_reach(&name) => names.placeholder_for(&name),
         Ok(CanonicalHost::Name(name)) => {
             denied_name = wants_address.then_some(name);

@@ -13,6 +13,7 @@ use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 use super::diagnosis::SandboxStartError;
 use super::limits::ResourceMeter;
 use super::network::SandboxNetwork;
+use super::plan::MountTable;
 use super::protocol::{
     InitCommand, InitEvent, SandboxCommand, SetupResult, StdioMode, receive_descriptor, send_descriptor,
 };
@@ -31,6 +32,7 @@ pub struct Sandbox {
     pub init: ProcessId,
     /// The environment that each command starts with.
     pub env: BTreeMap<String, String>,
+    pub mounts: Arc<MountTable>,
     /// The meter is kept alive until the processes are gone, because only then can their cgroup be removed.
     meter: Option<Arc<Mutex<ResourceMeter>>>,
 }
@@ -43,6 +45,8 @@ pub struct SandboxAccess {
     /// The project as it is mounted inside.
     pub project: FileTree,
     pub network: SandboxNetwork,
+    /// What the user should know about things that the sandbox did not get.
+    pub problems: Vec<String>,
 }
 
 /// Where a command's standard streams are connected.
@@ -98,13 +102,14 @@ impl Sandbox {
         let meter = Arc::new(Mutex::new(meter));
         sandbox.meter = Some(meter.clone());
         sandbox.env = plan.env;
+        sandbox.mounts = Arc::new(plan.mounts);
         let network = SandboxNetwork {
             socket_requests: Mutex::new(socket_requests.into()),
             init: sandbox.init,
             dns_socket,
             package_settings: plan.package_settings,
         };
-        Ok((sandbox, SandboxAccess { listener, meter, project, network }))
+        Ok((sandbox, SandboxAccess { listener, meter, project, network, problems: plan.problems }))
     }
 
     /// Creates the namespaces, with an init process in them that waits for its plan.
@@ -131,6 +136,7 @@ impl Sandbox {
             pidfd: process::pidfd_open(pid, PidfdFlags::empty())?,
             init: init.id,
             env: BTreeMap::new(),
+            mounts: Arc::default(),
             meter: None,
         }))
     }

@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::net::UdpSocket;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use nix::sys::signal::{SigSet, Signal};
@@ -16,7 +16,6 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use super::freeze::{Freezer, signal_all};
 use super::init_child::InitChild;
-use super::mounts;
 use super::network::DNS_SERVER;
 use super::plan::SandboxPlan;
 use super::protocol::{
@@ -24,6 +23,7 @@ use super::protocol::{
     receive_descriptor, send_descriptor,
 };
 use super::syscalls::seccomp;
+use super::{loopback, mounts};
 use crate::os::message;
 
 /// Builds the sandbox that the runner describes on `control`, and then serves the runner's commands.
@@ -75,7 +75,7 @@ fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
         .setup_context(SetupStage::Mounts, "open the pause flags")?;
     process::setsid().setup_context(stage, "leave the runner's session")?;
     nix::unistd::sethostname("sandbox").setup_context(stage, "set the host name")?;
-    bring_up_loopback().setup_context(stage, "bring up the loopback interface")?;
+    loopback::bring_up().setup_context(stage, "bring up the loopback interface")?;
     mounts::build(plan)?;
     let open = |path: &Path| {
         File::open(path).map(OwnedFd::from).setup_context(SetupStage::Mounts, format_args!("open {}", path.display()))
@@ -87,7 +87,7 @@ fn build_sandbox(plan: &SandboxPlan) -> SetupResult<BuiltSandbox> {
     process::set_dumpable_behavior(DumpableBehavior::NotDumpable).setup_context(stage, "protect init")?;
     drop_capabilities().setup_context(stage, "drop all capabilities")?;
     thread::set_no_new_privs(true).setup_context(stage, "rule out new privileges")?;
-    let listener = match seccomp::install() {
+    let listener = match seccomp::install(plan.filter_options) {
         Err(_) if !plan.needs_listener => seccomp::install_without_listener().map(|()| None),
         listener => listener.map(Some),
     };
@@ -188,17 +188,6 @@ fn serve_socket_request(mut requests: &UnixStream) -> io::Result<()> {
     // If the socket cannot be created, the reply has no descriptor, which the runner sees as an error.
     let socket = socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None).ok();
     send_descriptor(requests, socket.as_ref().map(AsFd::as_fd))
-}
-
-fn bring_up_loopback() -> io::Result<()> {
-    let socket = UnixDatagram::unbound()?;
-    let mut request = libc::ifreq {
-        ifr_name: std::array::from_fn(|index| b"lo".get(index).map_or(0, |byte| *byte as libc::c_char)),
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags: (libc::IFF_UP | libc::IFF_LOOPBACK) as libc::c_short },
-    };
-    // SAFETY: SIOCSIFFLAGS takes a pointer to one `ifreq`, and `request` is one that outlives the call.
-    nix::errno::Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &mut request) })?;
-    Ok(())
 }
 
 fn drop_capabilities() -> io::Result<()> {

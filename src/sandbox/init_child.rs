@@ -87,8 +87,13 @@ fn exec_command(
 ) -> io::Result<Infallible> {
     let (program, arguments) = start.argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     process::setsid()?;
+    // The user may open an agent in a directory that the sandbox does not have, such as an empty one.
+    let directory = start.directory.as_ref().filter(|directory| directory.is_dir()).unwrap_or(&plan.directory);
+    std::env::set_current_dir(directory).map_err(|error| {
+        io::Error::other(format!("its directory, {}, cannot be entered in the sandbox: {error}", directory.display()))
+    })?;
     let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&plan.env).current_dir(&plan.directory);
+    command.args(arguments).env_clear().envs(&plan.env).env("PWD", directory);
     for (name, value) in &start.env {
         if value.is_empty() {
             command.env_remove(name);
@@ -145,6 +150,8 @@ fn not_found_hint(program: &str) -> &'static str {
         }
         Ok(_) if program.contains('/') => "; the interpreter that it names is not in the sandbox",
         _ if program.contains([' ', '=', '|', '>', ';']) => "; for a shell line, write: -- sh -c 'LINE'",
-        _ => "; a task starts in the project's root, and sees only the project and what is on your PATH",
+        _ => {
+            "; a task starts in the project's root or in its `dir`, and sees only the project and what is on your PATH"
+        }
     }
 }

@@ -16,6 +16,7 @@ mod handle;
 mod init;
 mod init_child;
 pub mod limits;
+mod loopback;
 mod mounts;
 pub mod network;
 mod plan;
@@ -27,6 +28,7 @@ pub mod view;
 pub use diagnosis::SandboxStartError;
 pub use enter::main;
 pub use handle::{CommandStdio, Sandbox, SandboxAccess};
+pub use plan::MountTable;
 pub use probe::probe;
 pub use protocol::{CommandEnd, InitEvent, SandboxCommand, SetupStage, receive_descriptor, send_descriptor};
 

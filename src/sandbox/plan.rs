@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::syscalls::seccomp::FilterOptions;
 use crate::workspace::overlay::OverlayLayers;
 
 /// The description of a sandbox that the runner sends to init.
@@ -23,10 +24,14 @@ pub struct SandboxPlan {
     /// The text of the user's package settings and variables that the sandbox has. Init does not need it.
     #[serde(skip)]
     pub package_settings: String,
+    /// What the user should know about things that the sandbox did not get. Init does not need this either.
+    #[serde(skip)]
+    pub problems: Vec<String>,
     /// The sandbox is frozen while any of these flag files is raised.
     pub pause_flags: Vec<PathBuf>,
     /// Whether the start must fail if the host cannot provide a seccomp listener.
     pub needs_listener: bool,
+    pub filter_options: FilterOptions,
 }
 
 /// A sandbox's mounts, keyed by their path inside it. The map's order puts each directory before its contents.
@@ -69,6 +74,41 @@ impl MountTable {
     /// Returns the innermost mount that contains `path`, which decides what is seen there.
     pub fn containing(&self, path: &Path) -> Option<&Mount> {
         path.ancestors().find_map(|directory| self.0.get(directory))
+    }
+
+    /// Drops each recreated symlink whose directory has been mounted from the host since, because that mount has it.
+    pub fn remove_redundant_symlinks(&mut self) {
+        let links = self.0.iter().filter(|(_, mount)| matches!(mount, Mount::Symlink(_))).map(|(path, _)| path.clone());
+        let redundant: Vec<_> =
+            links.filter(|link| link.parent().is_some_and(|directory| self.exposes_host_path(directory))).collect();
+        for link in redundant {
+            self.0.remove(&link);
+        }
+    }
+
+    /// If `path` is in a private directory of the sandbox, returns where it is on the host.
+    pub fn private_file(&self, path: &Path) -> Option<PathBuf> {
+        match path.ancestors().find_map(|directory| self.0.get_key_value(directory))? {
+            (point, Mount::Private(directory)) => Some(directory.join(path.strip_prefix(point).ok()?)),
+            _ => None,
+        }
+    }
+
+    /// Returns whether the host's `path` leads to the same file inside the sandbox.
+    pub fn shows(&self, path: &Path) -> bool {
+        (self.exposes_host_path(path) || matches!(self.containing(path), Some(Mount::Symlink(_))))
+            && path.canonicalize().is_ok_and(|real| self.exposes_host_path(&real))
+    }
+
+    /// Returns whether the sandbox has anything at the host's `path`, or keeps it out on purpose.
+    pub fn has(&self, path: &Path) -> bool {
+        let is_own = match self.containing(path) {
+            Some(Mount::Private(_)) => self.private_file(path).is_some_and(|file| file.symlink_metadata().is_ok()),
+            Some(Mount::Symlink(_)) => path.starts_with("/dev"),
+            Some(_) => !self.exposes_host_path(path),
+            None => false,
+        };
+        is_own || self.shows(path) || self.0.keys().any(|point| point.starts_with(path))
     }
 
     /// Returns whether `path` shows the host's files inside the sandbox.

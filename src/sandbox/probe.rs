@@ -39,6 +39,8 @@ pub fn probe<T>(
         paths,
         sandbox_dir: &directory,
         project: Path::new("/project"),
+        directory: Path::new("/project"),
+        toolchains: &[],
         layers: &layers,
         object_stores: &[],
         submitter: &Submitter::default(),
@@ -48,6 +50,7 @@ pub fn probe<T>(
         variables: BTreeMap::new(),
         terminal: None,
         agent_socket: None,
+        may_reach_hosts: false,
         pause_flags: Vec::new(),
     });
     let result = started.map(|(sandbox, parts)| test(&sandbox, parts));

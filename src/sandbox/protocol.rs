@@ -5,6 +5,7 @@ use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
 use serde::{Deserialize, Serialize};
@@ -65,6 +66,8 @@ pub struct SandboxCommand {
     pub env: BTreeMap<String, String>,
     /// The command's standard input, if that should not be the terminal.
     pub input: Option<Vec<u8>>,
+    /// The working directory, if that is not the sandbox's usual one.
+    pub directory: Option<PathBuf>,
 }
 
 impl From<Vec<String>> for SandboxCommand {

@@ -13,6 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use super::plain::PlainText;
 use super::screen::TerminalSize;
 use crate::domain::change::Digest;
 use crate::policy::mask::StreamMasker;
@@ -167,6 +168,21 @@ pub fn finalize(path: &Path) -> io::Result<(Digest, u64)> {
 
 pub fn digest(path: &Path) -> io::Result<Digest> {
     Ok(copy_hashing(File::open(path)?, io::sink())?.0)
+}
+
+/// Returns the end of the output in the recording at `path`, as plain text.
+pub fn end_of_text(path: &Path) -> String {
+    const BYTES: usize = 64 * 1024;
+    let mut end = Vec::new();
+    for record in RecordingReader::new(path.into()) {
+        if let TerminalRecord::Output(output) = record {
+            end.extend(output);
+        }
+        if end.len() > 2 * BYTES {
+            end.drain(..end.len() - BYTES);
+        }
+    }
+    PlainText::convert(&end)
 }
 
 fn tail_paths(path: &Path) -> [PathBuf; 2] {

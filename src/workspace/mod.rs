@@ -23,4 +23,5 @@ pub mod patch;
 pub mod project;
 pub mod remove;
 pub mod selection;
+pub mod toolchains;
 pub mod tree;

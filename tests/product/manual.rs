@@ -69,6 +69,7 @@ page_tests!(
     "docs/review.md" => review,
     "docs/roles.md" => roles,
     "docs/tasks.md" => tasks,
+    "docs/toolchains.md" => toolchains,
     "docs/troubleshooting.md" => troubleshooting,
     "docs/verdict.md" => verdict,
     "sample-tasks/README.md" => samples,
@@ -357,6 +358,13 @@ fn evidence(world: &World, page: &mut Page) {
     assert_eq!(stats["false_done"], 20);
 }
 
+fn toolchains(world: &World, page: &mut Page) {
+    commit_shop(world);
+    assert_contains(page.run("checkrein init", 0), "✓ python3 -m unittest: passed");
+    world.shell("rm -r .checkrein; mkdir web; mv shop tests web/");
+    assert_contains(page.run("checkrein init --dir web", 0), ", 1 test\n");
+}
+
 fn troubleshooting(world: &World, page: &mut Page) {
     world.run("fix", &["--check", "test -e fixed.txt"], "echo Fixing; touch fixed.txt");
 
@@ -435,7 +443,7 @@ fn every_toml_example_is_valid() {
 /// Returns the file that a TOML example stands for. A role, an agent or `config.toml` is named on the first line.
 fn file_name_of_example(toml: &str) -> &str {
     let first_line = toml.lines().next().unwrap();
-    let is_definition = |word: &&str| word.starts_with("roles/") || word.starts_with("agents/");
+    let is_definition = |word: &&str| ["roles/", "agents/", "toolchains/"].iter().any(|start| word.starts_with(start));
     if let Some(definition) = first_line.split([' ', ':']).find(is_definition) {
         definition
     } else if first_line.contains("config.toml") {

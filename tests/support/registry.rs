@@ -1,21 +1,21 @@
-//! A package registry for npm, PyPI and cargo on the loopback interface.
+//! A package registry for npm, PyPI, cargo, Go, conda and NuGet on the loopback interface.
 
 use super::tools::install;
 use super::{Server, World};
 
-/// A Python script that writes the packages `left` and `right` as npm, PyPI and cargo would serve them.
-const PUBLISH: &str = r#"
+/// A Python script that writes the packages `left` and `right` as each kind of registry would serve them.
+const PUBLISH: &str = r##"
 import hashlib, io, json, pathlib, sys, tarfile, zipfile
 url = sys.argv[1]
 def put(path, data):
     pathlib.Path(path).parent.mkdir(parents=True, exist_ok=True)
     pathlib.Path(path).write_bytes(data if isinstance(data, bytes) else data.encode())
-def tar(files):
+def tar(files, mode="w:gz"):
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+    with tarfile.open(fileobj=packed, mode=mode) as archive:
         for name, text in files.items():
             entry = tarfile.TarInfo(name)
-            entry.size = len(text)
+            entry.size, entry.mode = len(text), 0o755
             archive.addfile(entry, io.BytesIO(text.encode()))
     return packed.getvalue()
 put("cargo/config.json", json.dumps({"dl": url + "/crates/{crate}.crate"}))
@@ -39,12 +39,35 @@ for name in ["left", "right"]:
     put(f"crates/{name}.crate", crate)
     entry = {"name": name, "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(crate).hexdigest()}
     put(f"cargo/{name[:2]}/{name[2:4]}/{name}", json.dumps(entry))
-"#;
+
+def put_zip(path, files):
+    put(path, "")
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, text in files.items():
+            archive.writestr(name, text)
+module = "module left.test/left\n"
+put("go/left.test/left/@v/list", "v1.0.0")
+put("go/left.test/left/@v/v1.0.0.info", json.dumps({"Version": "v1.0.0"}))
+put("go/left.test/left/@v/v1.0.0.mod", module)
+put_zip("go/left.test/left/@v/v1.0.0.zip", {"left.test/left@v1.0.0/go.mod": module, "left.test/left@v1.0.0/left.go": 'package left\nconst Name = "left"'})
+
+about = {"name": "left", "version": "1.0.0", "build": "0", "build_number": 0, "depends": [], "noarch": "generic", "subdir": "noarch"}
+package = tar({"info/index.json": json.dumps(about), "info/files": "bin/left\n", "bin/left": "#!/bin/sh\necho left\n"}, "w:bz2")
+put("conda/noarch/left-1.0.0-0.tar.bz2", package)
+put("conda/noarch/repodata.json", json.dumps({"packages": {"left-1.0.0-0.tar.bz2": {**about, "size": len(package), "md5": hashlib.md5(package).hexdigest()}}}))
+
+put("nuget/index.json", json.dumps({"version": "3.0.0", "resources": [{"@id": url + "/nuget/", "@type": "PackageBaseAddress/3.0.0"}]}))
+put("nuget/left/index.json", json.dumps({"versions": ["1.0.0"]}))
+put_zip("nuget/left/1.0.0/left.1.0.0.nupkg", {
+    "left.nuspec": "<package><metadata><id>left</id><version>1.0.0</version><authors>Test</authors><description>Left</description></metadata></package>",
+    "contentFiles/cs/any/Left.cs": 'static class Left { public const string Name = "left"; }',
+})
+"##;
 
 /// A running registry.
 pub struct Registry {
     server: Server,
-    /// The registry's name and port. Only checkrein's proxy can resolve the name.
+    /// The registry's host and port. Only checkrein's proxy can resolve the name `registry.test`.
     pub host: String,
     /// A shell prefix that lets tools outside a sandbox reach the registry by its name, using the server as their
     /// proxy.
@@ -54,9 +77,18 @@ pub struct Registry {
 impl Registry {
     /// Publishes the packages, and starts the server. This replaces `config.toml`.
     pub fn start(world: &World) -> Self {
+        Self::start_as(world, "registry.test")
+    }
+
+    /// Does the same as [`Self::start`], for tools that must also reach the registry outside a sandbox with no proxy.
+    pub fn start_on_loopback(world: &World) -> Self {
+        Self::start_as(world, "127.0.0.1")
+    }
+
+    fn start_as(world: &World, name: &str) -> Self {
         world.write("../site/publish.py", PUBLISH);
         let server = Server::start(world.home.join("code/site"));
-        let host = format!("registry.test:{}", server.port);
+        let host = format!("{name}:{}", server.port);
         world.shell(&format!("cd ../site; python3 publish.py http://{host}"));
         world.resolve_locally(&["registry.test"]);
         let proxy_prefix =

@@ -24,7 +24,7 @@ const CLIENTS: [&str; 6] = [
     "node -e \"const url = 'URL/hello'; require(url.split(':')[0]).get(url, it => it.statusCode == 200 ? it.pipe(process.stdout) : process.exit(1))\"",
 ];
 
-struct KillOnDrop(Child);
+pub struct KillOnDrop(pub Child);
 
 impl Drop for KillOnDrop {
     fn drop(&mut self) {

@@ -4,11 +4,28 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+/// Makes one test of each function, which runs as an ordinary user. It is for tests that start a real toolchain several
+/// times, and whose subject the product suite also tests as root.
+macro_rules! as_user {
+    ($($name:ident),+ $(,)?) => {$(
+        mod $name {
+            use $crate::support::identity::{Identity, run_as};
+
+            #[test]
+            fn as_user() {
+                run_as(Identity::User, module_path!(), super::$name);
+            }
+        }
+    )+};
+}
+
 mod clients;
 mod database;
 mod editors;
 mod git;
 mod installed;
+mod names;
 mod packages;
 mod system;
+mod toolchains;
 mod verdicts;

@@ -16,7 +16,7 @@ use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, PermissionArguments};
 pub use apply::{ApplyArguments, VerifyArguments};
 pub use generate::GenerateCommand;
-pub use task::{OpenArguments, TaskArguments, TrialArguments};
+pub use task::{InitArguments, OpenArguments, TaskArguments, TrialArguments};
 
 /// Runs coding agents in sandboxes, asks you before their sensitive commands, and verifies their results.
 #[derive(Parser)]
@@ -57,12 +57,9 @@ pub enum Command {
         #[arg(value_name = "SAMPLE")]
         samples: Vec<String>,
     },
-    /// Detect the project's setup command, tests and package registries, and save them as defaults for its tasks
-    Init {
-        /// Ask no questions, and take the safe choice for each
-        #[arg(long, short)]
-        yes: bool,
-    },
+    /// Detect the project's setup command, tests and dependencies, save them as defaults for its tasks, and try them in a
+    /// sandbox
+    Init(InitArguments),
     /// Work with an agent interactively in a sandbox. When you quit it, the project's checks verify its change
     Open(OpenArguments),
     /// Queue tasks and print their ids

@@ -1,4 +1,4 @@
-//! The arguments of the commands that queue tasks: `add`, `run`, `trial` and `open`.
+//! The arguments of the commands that set up and queue tasks: `init`, `add`, `run`, `trial` and `open`.
 
 use std::path::PathBuf;
 
@@ -6,6 +6,19 @@ use clap::Args;
 
 use super::one_of;
 use crate::domain::task::{ApplyMode, ReportMode};
+
+#[derive(Args)]
+pub struct InitArguments {
+    /// Ask no questions, and take the safe choice for each
+    #[arg(long, short)]
+    pub yes: bool,
+    /// Do not run the setup and the checks in a sandbox
+    #[arg(long)]
+    pub no_try: bool,
+    /// Set up the package in this directory of a monorepo, given from the project's root
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<String>,
+}
 
 #[derive(Args)]
 pub struct TaskArguments {
@@ -28,6 +41,9 @@ pub struct TaskArguments {
     /// Start from this commit, branch or tag instead of the working tree
     #[arg(long, value_name = "REF")]
     pub from: Option<String>,
+    /// Run the agent, the setup and the checks in this directory, given from the project's root
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<String>,
     /// Run the agent with its interactive interface, which you can type into from the console
     #[arg(long)]
     pub interactive: bool,
@@ -125,6 +141,10 @@ pub struct OpenArguments {
     /// The service that serves the model [default: the agent's first provider that has a key]
     #[arg(long)]
     pub provider: Option<String>,
+    /// Run the agent, the setup and the checks in this directory, given from the project's root [default: the
+    /// agent starts in the current directory]
+    #[arg(long, value_name = "DIR")]
+    pub dir: Option<String>,
     /// Arguments to pass on to the agent
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<String>,

@@ -25,6 +25,7 @@ pub fn role_object(role: &Role) -> Value {
         "name": role.name,
         "source": source(role, ""),
         "env": role.env,
+        "devices": role.devices.iter().map(|rule| &rule.text).collect::<Vec<_>>(),
         "files": { "git": role.files.git != Some(false) },
         "commands": { "default": default_decision(role.commands.default) },
         "network": {
@@ -91,6 +92,7 @@ pub fn print_details(role: &Role, answers: &[RememberedAnswer]) -> Result<()> {
         ("network.ports", numbers(&role.network.ports)),
         ("network.publish", numbers(&role.network.publish)),
         ("env", joined(role.env.clone())),
+        ("devices", joined(role.devices.iter().map(|rule| rule.text.clone()).collect())),
         ("propose", joined(role.propose.clone())),
         ("host.prepare", role.host.prepare.clone()),
         ("host.cleanup", role.host.cleanup.clone()),

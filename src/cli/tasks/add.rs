@@ -57,6 +57,8 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
         command: command.clone(),
         from: arguments.from.clone(),
         features: arguments.features.clone(),
+        dir: arguments.dir.clone(),
+        agent_dir: None,
         open: None,
     };
     let library = roles::load_library_for_tasks(engine, &project)?;

@@ -6,6 +6,7 @@ use super::{add, run, show, wait};
 use crate::cli::arguments::OpenArguments;
 use crate::cli::setup::roles;
 use crate::cli::{CommandContext, output};
+use crate::config::project;
 use crate::config::task::{self, TaskFlags};
 use crate::console::{self, StartScreen};
 use crate::domain::task::TaskState;
@@ -16,11 +17,23 @@ use crate::error::{Error, Result};
 /// it.
 pub fn open(
     context: &CommandContext,
-    OpenArguments { agent, id, role, from, model, provider, arguments }: OpenArguments,
+    OpenArguments { agent, id, role, from, model, provider, dir, arguments }: OpenArguments,
 ) -> Result<ExitCode> {
     let engine = &context.engine;
     let library = roles::load_library_for_tasks(engine, &context.project()?)?;
-    let flags = TaskFlags { agent, id, role, from, model, provider, open: Some(arguments), ..TaskFlags::default() };
+    let agent_dir = if dir.is_none() { project::current_subdirectory(&library.project) } else { None };
+    let flags = TaskFlags {
+        agent,
+        id,
+        role,
+        from,
+        model,
+        provider,
+        dir,
+        agent_dir,
+        open: Some(arguments),
+        ..TaskFlags::default()
+    };
     let added = add::queue_drafts(context, &library, &[task::from_flags(&flags, &library)?])?;
     let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
     if console::require_terminal().is_err() {

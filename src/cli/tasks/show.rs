@@ -32,6 +32,7 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     let task = &status.task;
     output::line(format_args!("{}: {}", task.id, task.state))?;
     print_field("project", [task.project.display().to_string()])?;
+    print_field("dir", task.spec.working_directory().map(str::to_owned))?;
     print_field("role", [task.role.name.clone()])?;
     print_field("goal", task.spec.goal.clone())?;
     print_field("command", task.spec.command.as_ref().map(TaskCommand::line))?;

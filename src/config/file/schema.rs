@@ -7,9 +7,10 @@ use crate::config::role::file::RoleFile;
 use crate::config::settings::ConfigFile;
 use crate::config::task::TaskFile;
 use crate::domain::agent::AgentDefinition;
+use crate::domain::toolchain::Toolchain;
 
 /// The kinds of file that have a schema.
-pub const KINDS: [&str; 4] = ["task", "role", "agent", "config"];
+pub const KINDS: [&str; 5] = ["task", "role", "agent", "toolchain", "config"];
 
 /// Returns the schema for one of [`KINDS`], or `None` for any other name.
 pub fn for_kind(kind: &str) -> Option<Schema> {
@@ -17,6 +18,7 @@ pub fn for_kind(kind: &str) -> Option<Schema> {
         "task" => schema_for::<TaskFile>(),
         "role" => schema_for::<RoleFile>(),
         "agent" => schema_for::<AgentDefinition>(),
+        "toolchain" => schema_for::<Toolchain>(),
         "config" => schema_for::<ConfigFile>(),
         _ => return None,
     };

@@ -7,12 +7,13 @@ use super::values;
 use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
 use crate::config::task::{self, TaskFlags};
-use crate::config::{agent, answers, notes, role, trust};
+use crate::config::{agent, answers, notes, role, toolchains, trust};
 use crate::error::{Error, Result};
 
 // These top-level keys suggest which kind of file is being validated, when its path does not.
-const ROLE_KEYS: [&str; 12] = [
-    "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates", "limits",
+const ROLE_KEYS: [&str; 13] = [
+    "host", "model", "propose", "tools", "actions", "extends", "env", "files", "commands", "network", "gates",
+    "limits", "devices",
 ];
 const AGENT_KEYS: [&str; 3] = ["program", "headless", "bring"];
 const TASK_KEYS: [&str; 5] = ["command", "goal", "agent", "check", "deliver"];
@@ -37,6 +38,8 @@ pub fn validate(path: &Path, library: &DefinitionLibrary) -> (&'static str, Resu
     match path.file_name().and_then(|name| name.to_str()).unwrap_or_default() {
         _ if directory == "roles" => ("role", check_name(path).and_then(|()| as_role())),
         _ if directory == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
+        _ if directory == "toolchains" => ("toolchain", check_name(path).and_then(|()| toolchains::validate(&source))),
+        _ if has_any_key(&["detect", "caches"]) => ("toolchain", toolchains::validate(&source)),
         _ if has_any_key(&AGENT_KEYS) => ("agent", as_agent()),
         "config.toml" => {
             ("config", Settings::read(&source).and_then(|settings| settings.load_default_agent(library)).map(drop))
@@ -49,10 +52,10 @@ pub fn validate(path: &Path, library: &DefinitionLibrary) -> (&'static str, Resu
     }
 }
 
-/// Checks the file name of a role or an agent, because checkrein looks both up by that name.
+/// Checks the file name of a role, an agent or a toolchain, because checkrein looks each up by that name.
 fn check_name(path: &Path) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let wrong_extension =
         || Error::usage(format!("{name} would not be found")).hint("end its name with .toml, in lower case");
-    values::name("the name of a role or an agent", name.strip_suffix(".toml").ok_or_else(wrong_extension)?).map(drop)
+    values::name("the file's name", name.strip_suffix(".toml").ok_or_else(wrong_extension)?).map(drop)
 }

@@ -35,6 +35,7 @@ enum ListMerge {
 pub struct RoleFile {
     pub extends: Option<Spanned<String>>,
     env: OptionalList,
+    devices: OptionalList,
     model: Option<Spanned<values::OneOrMany>>,
     propose: OptionalList,
     actions: BTreeMap<String, Spanned<ActionTable>>,
@@ -61,6 +62,7 @@ struct FilesTable {
     ask_delete: OptionalList,
     protect: OptionalList,
     host: OptionalList,
+    overlay: OptionalList,
     git: Option<bool>,
 }
 
@@ -123,7 +125,7 @@ impl RoleFile {
         use ListMerge::{Append, Replace};
 
         let file_pattern: &dyn Fn(&str) -> Result<()> = &|text| validate_file_pattern(text, project);
-        let Role { files, commands, network, sources, .. } = &mut role;
+        let Role { files, commands, network, devices, sources, .. } = &mut role;
         for (rules, list, merge, validate) in [
             (&mut files.read, &self.files.read, Replace, file_pattern),
             (&mut files.hide, &self.files.hide, Append, file_pattern),
@@ -134,6 +136,8 @@ impl RoleFile {
             (&mut files.ask_delete, &self.files.ask_delete, Replace, file_pattern),
             (&mut files.protect, &self.files.protect, Append, file_pattern),
             (&mut files.host, &self.files.host, Replace, &validate_host_path),
+            (&mut files.overlay, &self.files.overlay, Replace, &validate_host_path),
+            (devices, &self.devices, Replace, &validate_device),
             (&mut commands.allow, &self.commands.allow, Replace, &validate_command_rule),
             (&mut commands.ask, &self.commands.ask, Replace, &validate_command_rule),
             (&mut commands.deny, &self.commands.deny, Append, &validate_command_rule),
@@ -288,18 +292,28 @@ fn validate_host_rule(text: &str) -> Result<()> {
     })
 }
 
-/// Validates an entry of `files.host`, which is a path on the host that a task may read.
+/// Validates an entry of `files.host` or `files.overlay`, which is a path on the host.
 fn validate_host_path(text: &str) -> Result<()> {
-    let relative = text.strip_prefix("~/").or(text.strip_prefix('/')).map(|rest| rest.trim_matches('/'));
-    let why = match relative {
-        _ if text == "~" || relative == Some("") => "it would show everything",
-        None => "it does not start with / or ~/",
+    let absolute = text.strip_prefix("~/").or(text.strip_prefix('/')).map(|rest| rest.trim_matches('/'));
+    let why = match absolute {
+        _ if text.is_empty() => "it is empty",
+        _ if text == "~" || absolute == Some("") => "it would show everything",
+        _ if text.contains(['*', '?', '\0']) => "it is a pattern, and this list takes plain paths",
+        None if text.starts_with(['~', '$']) => "only ~/ is expanded",
         Some(rest) if rest.split('/').any(|part| matches!(part, "." | "..")) => "it has . or .. in it",
-        Some(rest) if rest.contains(['*', '?', '\0']) => "it is a pattern, and this list takes plain paths",
-        Some(_) => return Ok(()),
+        _ => return Ok(()),
     };
     Err(Error::usage(format!("\"{text}\" cannot be shown to a task: {why}"))
-        .hint("name one file or directory, such as \"~/datasets\""))
+        .hint("name one file or directory, such as \"~/datasets\", or \"../lib\" from the project's root"))
+}
+
+fn validate_device(text: &str) -> Result<()> {
+    let is_name = |part: &str| !matches!(part, "" | "." | "..") && !part.contains("**") && !part.contains('\0');
+    if text.strip_prefix("/dev/").is_some_and(|rest| rest.split('/').all(is_name)) && glob::Pattern::new(text).is_ok() {
+        return Ok(());
+    }
+    Err(Error::usage(format!("\"{text}\" cannot be a device"))
+        .hint("give a path or glob below /dev, such as \"/dev/nvidia*\" or \"/dev/dri/*\""))
 }
 
 fn validate_file_pattern(text: &str, project: &Path) -> Result<()> {

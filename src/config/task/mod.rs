@@ -93,6 +93,9 @@ pub struct TaskFlags {
     pub command: Vec<String>,
     pub from: Option<String>,
     pub features: Option<String>,
+    pub dir: Option<String>,
+    /// The directory in which an opened agent starts, relative to the project's root.
+    pub agent_dir: Option<String>,
     /// The extra arguments to pass to the agent's program. Only `checkrein open` sets this field.
     pub open: Option<Vec<String>>,
 }
@@ -126,6 +129,7 @@ pub(super) struct TaskFile {
     check: Option<Vec<Spanned<CheckTable>>>,
     from: Option<Spanned<String>>,
     features: Option<Spanned<String>>,
+    dir: Option<Spanned<String>>,
     service: Option<Vec<Spanned<ServiceTable>>>,
 }
 
@@ -300,6 +304,8 @@ impl TaskLayers {
 
         let mut spec = TaskSpec {
             features: self.flag_or_key(&flags.features, |file| &file.features, validate_features_path)?,
+            dir: self.flag_or_key(&flags.dir, |file| &file.dir, validate_dir)?.unwrap_or_default(),
+            agent_dir: flags.agent_dir.clone(),
             open: false,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
@@ -334,6 +340,7 @@ impl TaskLayers {
             reviewers: reviewers(self.tables(&flags.checks, |file| &file.check), library)?,
             command,
         };
+        self.keep_own_directories(flags, &mut spec)?;
         if let Some(arguments) = &flags.open {
             spec = for_opened_agent(spec, arguments)?;
         } else if spec.features.is_some() {
@@ -345,6 +352,28 @@ impl TaskLayers {
             (None, None) => TaskNaming::Generated(values::slug(&spec.subject())),
         };
         Ok(TaskDraft { naming, spec, role })
+    }
+
+    /// An inherited command that starts with `cd` chooses its own directory, from the one that the defaults name. If the
+    /// task has another directory, this makes such a command go back there first.
+    fn keep_own_directories(&self, flags: &TaskFlags, spec: &mut TaskSpec) -> Result<()> {
+        let defaults = &self.defaults;
+        let written_for =
+            defaults.source.convert_optional(&defaults.file.dir, |dir| validate_dir(dir))?.unwrap_or_default();
+        if spec.dir == written_for {
+            return Ok(());
+        }
+        let up = spec.dir.split('/').filter(|part| !part.is_empty()).map(|_| "..");
+        let way_back = up.chain(Some(&*written_for).filter(|dir| !dir.is_empty())).collect::<Vec<_>>().join("/");
+        let inherits_setup = flags.setup.is_none() && self.task.file.setup.is_none();
+        let inherits_checks = flags.checks.is_empty() && self.task.file.check.is_none();
+        let checks = spec.checks.iter_mut().filter(|_| inherits_checks).map(|check| &mut check.run);
+        for line in spec.setup.iter_mut().filter(|_| inherits_setup).chain(checks) {
+            if line.trim_start_matches('(').starts_with("cd ") {
+                *line = format!("cd {} && {line}", text::command_line(&[&way_back]));
+            }
+        }
+        Ok(())
     }
 
     /// Returns the number of attempts. A bad number in a file is an error even if a flag overrides it.
@@ -398,6 +427,17 @@ fn validate_features_path(given: &str) -> Result<String> {
             .hint("give a path from the project's root, such as \"feature_list.json\""));
     }
     Ok(path)
+}
+
+/// Validates a task's working directory, and returns it without redundant parts. The root becomes the empty string.
+pub fn validate_dir(given: &str) -> Result<String> {
+    let path = values::non_blank("dir", given)?;
+    let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    if path.starts_with(['/', '~']) || parts.iter().any(|part| matches!(*part, ".." | ".git")) {
+        return Err(Error::usage(format!("\"{given}\" cannot be the task's directory"))
+            .hint("give a path from the project's root, such as \"packages/web\""));
+    }
+    Ok(parts.join("/"))
 }
 
 /// Checks that the kernel would accept `command` as a program's arguments.

@@ -5,15 +5,16 @@ use std::path::PathBuf;
 
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskFlags};
-use crate::config::{agent, answers, role, toolchains};
+use crate::config::{agent, answers, role};
 use crate::domain::change::Change;
 use crate::domain::gate::RememberedAnswer;
 use crate::domain::role::Role;
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
-use crate::engine::{AgentResolver, Engine, HeldClaim, plain_submitter};
+use crate::engine::{AgentResolver, Engine, HeldClaim, init, plain_submitter};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
+use crate::workspace::toolchains::detect;
 
 /// The data of the Claims view.
 pub struct ClaimsData {
@@ -93,15 +94,14 @@ pub fn form_options(engine: &Engine, project: PathBuf) -> FormOptions {
         Some(spec) => spec.checks.into_iter().map(|check| check.run).collect(),
         None => Vec::new(),
     };
-    let tests: Vec<_> = toolchains::detect(&project)
-        .into_iter()
-        .filter(|toolchain| toolchain.tool != "pip" || project.join(".venv").exists())
-        .filter_map(|toolchain| toolchain.test)
-        .collect();
+    // The form has no setup, so a command that needs a new virtual environment would fail.
+    let mut toolchains = init::detect_toolchains(&library);
+    toolchains.retain(|toolchain| toolchain.name != "pip");
+    let tests = detect::joined_tests(&toolchains).unwrap_or_default();
     FormOptions {
         agents,
         roles,
-        suggested_check: if inherited.is_empty() { tests.join(" && ") } else { String::new() },
+        suggested_check: if inherited.is_empty() { tests } else { String::new() },
         inherited_checks: inherited,
     }
 }

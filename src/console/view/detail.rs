@@ -292,6 +292,7 @@ fn written_text(run: &Run, project: &str) -> String {
     let mut lines = Vec::new();
     if run.is_in_working_tree() {
         lines.push(format!("Written to {project}, and read back.{part}"));
+        lines.extend(run.observed.install_advice.as_ref().map(|advice| format!("{advice}.")));
     }
     if let Some(branch) = run.branch() {
         lines.push(format!("On the branch {branch}"));

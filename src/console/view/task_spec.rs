@@ -67,6 +67,7 @@ fn settings(state: &ConsoleState, task: &Task) -> Vec<(&'static str, String)> {
         ("agent", agent_and_model(task)),
         ("command", spec.command.as_ref().map(TaskCommand::line).unwrap_or_default()),
         ("project", state.short_path(&task.project.to_string_lossy())),
+        ("dir", spec.working_directory().unwrap_or_default().into()),
         ("from", spec.from.clone().unwrap_or_default()),
         ("services", spec.services.iter().map(|service| service.run.as_str()).collect::<Vec<_>>().join("; ")),
         ("after", spec.after.join(", ")),

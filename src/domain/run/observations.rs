@@ -21,6 +21,9 @@ pub struct Observations {
     pub denials: Vec<Denial>,
     /// checkrein's remarks about the run. These are unrelated to a project's notes.
     pub notes: Vec<String>,
+    /// What the user should run, if the last apply or undo has changed the project's dependencies. It is a note too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub install_advice: Option<String>,
     pub overlaps: Vec<Overlap>,
     /// The paths that the user has approved changing, as `(rule that asked for approval, path)`.
     pub approved_paths: Vec<(String, RelPath)>,

@@ -129,6 +129,8 @@ pub mod tests {
 
     pub fn spec() -> TaskSpec {
         TaskSpec {
+            dir: String::new(),
+            agent_dir: None,
             goal: None,
             stop_when: None,
             inputs: vec![],

@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 use super::agent::ResolvedAgent;
 pub use super::id::TaskKey;
 use super::is_default;
+use super::path::normalize;
 use super::queue::SchedulingInfo;
 use super::review::Reviewer;
 use super::role::Role;
 use super::run::RetryRequest;
-use super::text;
+use super::{text, toolchain};
 
 #[derive(Debug, Clone)]
 pub struct Task {
@@ -96,6 +97,13 @@ pub struct TaskSpec {
     pub features: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub known_failures: KnownFailures,
+    /// The directory in which the task's commands run, relative to the project's root. It is empty for the root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub dir: String,
+    /// The directory in which an opened agent starts, if that is not `dir`. The project's setup and checks were written
+    /// for `dir`, wherever the user opens the agent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub agent_dir: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -238,6 +246,16 @@ impl Task {
         format!("{}.{number}", self.id)
     }
 
+    /// Returns the directory in which the setup, the services and the checks run.
+    pub fn checks_directory(&self) -> PathBuf {
+        normalize(&self.project.join(&self.spec.dir))
+    }
+
+    /// Returns the directory in which the agent starts.
+    pub fn agent_directory(&self) -> PathBuf {
+        normalize(&self.project.join(self.spec.working_directory().unwrap_or_default()))
+    }
+
     /// Returns the model that the agent is told to use, if the task or its role names one.
     pub fn model(&self) -> Option<&str> {
         self.spec.model.as_deref().or(self.role.models.first().map(|rule| rule.text.as_str()))
@@ -256,6 +274,11 @@ impl TaskSpec {
     pub fn setup_before_agent(&self) -> Option<&String> {
         let starts_at_once = self.open && self.from.is_none() && self.services.is_empty();
         if starts_at_once { None } else { self.setup.as_ref() }
+    }
+
+    /// Returns the directory in which the agent starts, or `None` if that is the project's root.
+    pub fn working_directory(&self) -> Option<&str> {
+        Some(self.agent_dir.as_deref().unwrap_or(&self.dir)).filter(|dir| !dir.is_empty())
     }
 
     /// Returns whether this is a long task, which works through a list of features in rounds.
@@ -335,6 +358,33 @@ impl Submitter {
             (Some(rest), Some(home)) => home.join(rest),
             _ => path.into(),
         }
+    }
+
+    /// Returns the path that an entry of a role's `files.host` names. A relative one starts at `project`.
+    pub fn granted_path(&self, rule: &str, project: &Path) -> PathBuf {
+        normalize(&project.join(self.expand(rule)))
+    }
+
+    /// Returns an entry for `files.host` that names `path`, in the form that is most likely to work on another machine.
+    pub fn rule_for_path(&self, path: &Path, project: &Path) -> String {
+        let in_home = self.home().and_then(|home| path.strip_prefix(home).ok());
+        let beside_project = project.parent().filter(|parent| parent.parent().is_some());
+        let beside_project = beside_project.and_then(|parent| path.strip_prefix(parent).ok());
+        match (beside_project, in_home) {
+            (_, Some(rest)) if rest.to_string_lossy().starts_with('.') => format!("~/{}", rest.display()),
+            (Some(rest), _) => format!("../{}", rest.display()),
+            (None, Some(rest)) => format!("~/{}", rest.display()),
+            (None, None) => path.display().to_string(),
+        }
+    }
+
+    /// Returns what a host path in a toolchain's definition stands for, or `None` if its variable holds no path.
+    pub fn host_path(&self, path: &str) -> Option<PathBuf> {
+        let expanded = match toolchain::split_variable(path) {
+            Some((name, rest)) => Path::new(self.env.get(name)?).join(rest),
+            None => self.expand(path),
+        };
+        expanded.is_absolute().then(|| normalize(&expanded))
     }
 
     pub fn home(&self) -> Option<&Path> {

@@ -203,7 +203,7 @@ impl AgentLookup {
         let is_secret = |value: &String| {
             secrets.iter().any(|(name, secret)| value.trim() == secret.0.trim() && !is_action_only(name))
         };
-        task.submitter.env.retain(|name, value| environment::is_allowed(name, &[]) || !is_secret(value));
+        task.submitter.env.retain(|name, value| environment::is_basic(name) || !is_secret(value));
         task.scheduling.provider = resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.provider.clone());
         task.scheduling.variables = secrets.keys().cloned().collect();
         task.resolved_agent = resolved_agent;

@@ -34,7 +34,7 @@ impl Engine {
 
     /// Returns the lessons of one project, or of all.
     pub fn lessons(&self, project: Option<&Path>) -> Result<Vec<LessonStatus>> {
-        lessons::list(&self.store, project)
+        lessons::list(&self.paths, &self.store, project)
     }
 
     /// Removes one of a project's notes and returns it. `number` counts from 1.

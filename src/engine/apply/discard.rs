@@ -18,7 +18,7 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
         evidence::record(store, run.key, Event::Stage { stage: Stage::Discarded })?;
         runs::update(store, run.key, |run| run.discard(jiff::Timestamp::now()))
     })?;
-    store.transaction(|| lessons::suggest_lesson(store, &target.task, &run))?;
+    store.transaction(|| lessons::suggest_lesson(&engine.paths, store, &target.task, &run))?;
     for review in run.reviews().iter().filter(|review| review.approves.is_none()) {
         // The kill fails if the reviewer has ended by itself meanwhile, which is fine.
         let _ = Target::find(engine, &target.task.project, true, &review.task)

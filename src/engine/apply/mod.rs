@@ -11,6 +11,7 @@ pub mod discard;
 pub mod edit;
 pub mod editor;
 pub mod execute;
+pub mod install;
 mod live_worker;
 pub mod push;
 pub mod reapply;

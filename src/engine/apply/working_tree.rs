@@ -232,11 +232,19 @@ fn write_and_record(
         if !overwritten.is_empty() {
             return Err(apply::concurrent_save_error(&overwritten));
         }
+        let advice = super::install::advice(&job.paths, &job.task, &change);
         job.write(|store| {
             store.save_applied(job.key, applied)?;
             evidence::record(store, job.key, Event::Wrote { change })?;
+            if let Some(text) = advice.clone() {
+                evidence::record(store, job.key, Event::Note { text })?;
+            }
             record(store)?;
-            runs::update(store, job.key, |run| run.complete_operation(Timestamp::now())).map(drop)
+            runs::update(store, job.key, |run| {
+                run.observed.install_advice = advice;
+                run.complete_operation(Timestamp::now());
+            })?;
+            Ok(())
         })
     };
     match attempt() {

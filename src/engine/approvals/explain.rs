@@ -1,12 +1,12 @@
 //! The `explain` command: what a role would decide, given the answers that the user has saved for it.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use crate::config::answers;
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::domain::change::FileOp;
-use crate::domain::path::RelPath;
+use crate::domain::path::{RelPath, normalize};
 use crate::domain::role::{Decision, Role, Ruling};
 use crate::engine::tasks::submitter;
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ fn explain_file(
     let path = project_relative_path(path, project)?;
     // The ruling for a directory is the ruling for an arbitrary file in it.
     let path = if project.join(path.as_path()).is_dir() { path.join("-") } else { path };
-    let submitter = submitter::with_environment(&submitter::for_project(project)?, role);
+    let submitter = submitter::with_environment(&submitter::for_project(project)?, role, &[]);
     let ruling = permissions.file(&path, file_op);
     if !classifier::is_scratch_on_host(project, &submitter, &path) {
         return Ok(ruling);
@@ -146,13 +146,7 @@ fn project_relative_path(path: &Path, project: &Path) -> Result<RelPath> {
         .ok()
         .filter(|current| current.starts_with(project))
         .unwrap_or_else(|| project.to_owned());
-    let mut normalized = PathBuf::new();
-    for part in start.join(path).components() {
-        match part {
-            Component::ParentDir => _ = normalized.pop(),
-            part => normalized.push(part),
-        }
-    }
+    let normalized = normalize(&start.join(path));
     let inside = normalized.strip_prefix(project).ok().filter(|inside| !inside.as_os_str().is_empty());
     inside.map(|inside| RelPath::new(inside.as_os_str().as_encoded_bytes())).ok_or_else(|| {
         Error::usage(format!("{} is not a file in the project {}", path.display(), project.display()))

@@ -27,9 +27,6 @@ use crate::os::thread;
 /// The most gates that one run may have open, so that a runaway agent cannot flood the user with questions.
 const MAX_OPEN_GATES: usize = 32;
 
-/// How often a held call's pending signals are read. The kernel does not announce them.
-const SIGNAL_POLL_INTERVAL: Duration = Duration::from_millis(200);
-
 /// The gates at which one sandbox waits, and the means to deliver their answers.
 pub struct Gates<'a> {
     job: &'a Job,
@@ -262,22 +259,16 @@ impl<'a> Gates<'a> {
 }
 
 impl Asker {
-    /// Wraps a held call, and starts a thread that wakes the runner when the calling process ends. Meanwhile that
-    /// thread lets Ctrl-C and similar signals interrupt the call.
+    /// Wraps a held call, and starts a thread that wakes the runner when the calling process ends.
     fn watch(held: Box<BlockedCall>, job: &Job) -> Self {
         let pidfd =
             held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         let process = pidfd.map(Arc::new);
         let watched = process.clone();
         let sender = job.sender.clone();
-        let call = held.call.clone();
         // Without the thread, the caller's end is only noticed at the next wake-up.
         let _ = thread::spawn("asker-exit", move || {
             if let Some(process) = &watched {
-                while poll_fd(process, PollFlags::IN, Some(SIGNAL_POLL_INTERVAL)).is_empty() && call.is_waiting() {
-                    call.fail_if_interrupted();
-                }
-                drop(call);
                 poll_fd(process, PollFlags::IN, None);
             }
             sender.send(JobMessage::Wake).is_ok()

@@ -8,14 +8,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::store::Store;
-use crate::config::toolchains;
+use crate::config::library::DefinitionLibrary;
+use crate::config::paths::Paths;
 use crate::domain::gate::{Gate, GateId, GateKind, GateRequest};
 use crate::domain::lesson::{Lesson, LessonCause};
 use crate::domain::run::{Run, Verdict};
 use crate::domain::task::Task;
 use crate::domain::text;
+use crate::engine::setup::init;
 use crate::error::Result;
 use crate::policy::lessons::{self, LessonContext};
+use crate::workspace::toolchains::detect;
 
 /// How many runs must fail in the same way before a lesson is suggested.
 const MIN_SIMILAR_FAILURES: usize = 3;
@@ -50,11 +53,11 @@ struct RunLesson {
 }
 
 /// If `run` is the third to fail in the same way, opens a gate that offers the user a lesson.
-pub fn suggest_lesson(store: &Store, task: &Task, run: &Run) -> Result<()> {
+pub fn suggest_lesson(paths: &Paths, store: &Store, task: &Task, run: &Run) -> Result<()> {
     if !lessons::has_failed(run) {
         return Ok(());
     }
-    let recent = recent_run_lessons(store, &task.project)?;
+    let recent = recent_run_lessons(paths, store, &task.project)?;
     let id = task.run_id(run.number);
     let Some(mut lesson) = recent.iter().find(|other| other.id == id).and_then(|own| own.lesson.clone()) else {
         return Ok(());
@@ -84,7 +87,7 @@ pub fn suggest_lesson(store: &Store, task: &Task, run: &Run) -> Result<()> {
 }
 
 /// Returns the lessons of the project `only`, or of all projects. They are sorted by cause, and then oldest first.
-pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
+pub fn list(paths: &Paths, store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
     let mut all = Vec::new();
     let mut cached_project = PathBuf::new();
     let mut cached_runs = Vec::new();
@@ -92,7 +95,7 @@ pub fn list(store: &Store, only: Option<&Path>) -> Result<Vec<LessonStatus>> {
         let project = store.queue_entry(store.run(gate.run)?.task)?.scheduling.project;
         let Some(lesson) = gate.request.lesson else { continue };
         if cached_project != project {
-            cached_runs = recent_run_lessons(store, &project)?;
+            cached_runs = recent_run_lessons(paths, store, &project)?;
             cached_project = project.clone();
         }
         let later: Vec<_> = started_after(&cached_runs, gate.answered_at.or(Some(Timestamp::MAX))).collect();
@@ -140,13 +143,15 @@ fn started_after(runs: &[RunLesson], time: Option<Timestamp>) -> impl Iterator<I
 }
 
 /// Returns the project's latest finished runs with their lessons, oldest first.
-fn recent_run_lessons(store: &Store, project: &Path) -> Result<Vec<RunLesson>> {
+fn recent_run_lessons(paths: &Paths, store: &Store, project: &Path) -> Result<Vec<RunLesson>> {
     let runs = store.last_finished_in(project, EXAMINED_RUNS)?;
-    let toolchains = toolchains::detect(project);
-    let join = |lines: Vec<String>| Some(lines.join(" && ")).filter(|line| !line.is_empty());
+    // Examining the project takes time, and the caller may hold the store's lock.
+    let is_needed = runs.iter().any(lessons::may_need_commands);
+    let toolchains =
+        if is_needed { init::detect_toolchains(&DefinitionLibrary::open(paths, project)) } else { Vec::new() };
     let context = LessonContext {
-        setup: join(toolchains.iter().filter_map(|toolchain| toolchain.setup.clone()).collect()),
-        test: join(toolchains.into_iter().filter_map(|toolchain| toolchain.test).collect()),
+        setup: detect::joined_setup(&toolchains),
+        test: detect::joined_tests(&toolchains),
         harmless_denials: runs
             .iter()
             .filter(|run| run.verdict() == Some(Verdict::Verified))

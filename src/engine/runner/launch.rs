@@ -65,7 +65,7 @@ pub fn prepare(
             job.update(|run| run.observed.left_behind = vec![envrc])?;
         }
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
-        return Ok(LaunchCommands { resume: None, fresh: SandboxCommand { argv, env, input: None } });
+        return Ok(LaunchCommands { resume: None, fresh: SandboxCommand { argv, env, ..SandboxCommand::default() } });
     };
     let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
     let defaults =
@@ -125,7 +125,12 @@ pub fn prepare(
         let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
         arguments.splice(end_of_flags..end_of_flags, task.spec.arguments.clone());
         let argv = [vec![program.to_string_lossy().into_owned()], arguments].concat();
-        SandboxCommand { argv, env: env.clone(), input: (!task.spec.interactive).then(|| input.clone().into()) }
+        SandboxCommand {
+            argv,
+            env: env.clone(),
+            input: (!task.spec.interactive).then(|| input.clone().into()),
+            directory: None,
+        }
     };
     Ok(LaunchCommands { resume: is_restored.then(|| start(&agent.resume)), fresh: start(&[]) })
 }

@@ -12,6 +12,7 @@ mod hooks;
 pub mod host;
 pub mod job;
 mod launch;
+pub mod missing_paths;
 mod models;
 pub mod network;
 pub mod sandbox_setup;

@@ -10,6 +10,7 @@ use crate::config::settings::Settings;
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::domain::text;
+use crate::engine::approvals::grants::Grants;
 use crate::error::{Error, Result};
 use crate::sandbox::view::SandboxView;
 use crate::sandbox::{Sandbox, SandboxAccess, SandboxStartError, SetupStage};
@@ -105,6 +106,8 @@ impl SandboxSpec<'_> {
             paths: &job.paths,
             sandbox_dir: self.directory,
             project: &job.task.project,
+            directory: &job.task.checks_directory(),
+            toolchains: job.toolchains()?,
             layers: &overlay.layers,
             object_stores: self.base.object_stores(),
             submitter: &job.task.submitter,
@@ -114,6 +117,7 @@ impl SandboxSpec<'_> {
             variables: variables(job, hooks)?,
             terminal,
             agent_socket,
+            may_reach_hosts: agent_socket.is_some() || Grants::load(job)?.permissions.allows_any_host(),
             pause_flags: vec![job.live_directory.pause_flag().path().into(), job.switches.frozen.path().into()],
         })?;
         Ok((overlay, sandbox, access))

@@ -8,6 +8,7 @@ use super::briefing::{self, Briefing};
 use super::conclude::{AgentEnd, conclude};
 use super::job::{Job, JobMessage};
 use super::launch::{self, LaunchCommands};
+use super::missing_paths;
 use super::models::ModelAccess;
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use super::servers::RunSockets;
@@ -23,8 +24,10 @@ use crate::engine::rounds;
 use crate::engine::verify::{checks, examination};
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::ledger::ModelTraffic;
+use crate::sandbox::view::grants;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
 use crate::terminal::live::LiveTerminal;
+use crate::terminal::recording;
 
 /// Takes an admitted run to the end of its agent's work, and stores its change.
 pub fn work(job: &Job) -> Result<()> {
@@ -62,10 +65,8 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         Arc::new(if round_files.is_some() { rounds::reuse_or_create_base(job)? } else { base_snapshot::create(job)? });
     let _ = job.base.set(base.clone());
     let actions = ActionDispatcher::open(job)?;
-    for rule in &job.task.role.files.host {
-        if !job.task.submitter.expand(&rule.text).exists() {
-            job.record_run_note(format!("files.host names {}, which is not there", rule.text));
-        }
+    for problem in grants::problems(&job.task.role, &job.task.submitter, &job.task.project) {
+        job.record_run_note(problem);
     }
     let scratch = job.paths.agent_workspace(job.key);
     let socket = job.paths.workspace(job.key).join("socket");
@@ -142,6 +143,8 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
 
     end.approved_paths = session.grants.lock().approved_paths.iter().cloned().collect();
     drop(exec_socket);
+    let mounts = session.mounts();
+    let missing_programs = session.filter().take_missing_programs();
     let (overlay, services) = session.end();
     end.services = services;
     actions.close(job);
@@ -152,6 +155,11 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         job.record_run_note("the recording of the terminal is incomplete".into());
     }
     drop(live_apply);
+    if !matches!(end.ending, Ending::Done | Ending::Killed) {
+        let output = recording::end_of_text(&job.paths.recording(job.key));
+        let reason = end.reason.as_deref().unwrap_or_default();
+        missing_paths::note(job, &mounts, &missing_programs, &format!("{output}\n{reason}"));
+    }
     let replaced = overlay.replaced_on_host();
     if !replaced.is_empty() {
         job.record_run_note(format!(

@@ -8,9 +8,10 @@ use std::sync::PoisonError;
 
 use serde::Serialize;
 
+use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::{FilterMode, Settings};
-use crate::config::state_host;
+use crate::config::{state_host, toolchains};
 use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
 use crate::domain::task::TaskState;
@@ -80,6 +81,8 @@ pub fn examine(paths: &Paths) -> DoctorReport {
         DoctorReport { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
     let settings = Settings::load(paths);
     let filtering = settings.as_ref().map_or(FilterMode::Required, |settings| settings.filter);
+    // The config directory stands in for a project, so that only the user's own toolchains are loaded.
+    let settings = settings.and_then(|_| toolchains::load_all(&DefinitionLibrary::open(paths, &paths.config)));
     report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(SandboxStartError::from));
     report.add("store", true, examine_store(paths).map_err(SandboxStartError::from));
     report.add("logout", false, logout::diagnose().map_err(SandboxStartError::from));

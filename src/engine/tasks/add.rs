@@ -10,10 +10,10 @@ use crate::config::file::values::{self, MAX_NAME_LEN};
 use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
 use crate::config::task::{TaskDraft, TaskNaming};
-use crate::config::{answers, project};
+use crate::config::{answers, project, toolchains};
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
-use crate::domain::task::{Submitter, Task, TaskKey, TaskState};
+use crate::domain::task::{Submitter, Task, TaskKey, TaskSpec, TaskState};
 use crate::engine::Engine;
 use crate::engine::agents::keys::{self, TaskSecrets};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
@@ -55,8 +55,15 @@ pub fn add_along_with(
     library.project_files.require_trusted_version()?;
     // Anything that would stop the task later is reported now, while the user is watching.
     let settings = Settings::load(paths)?;
+    let toolchains = toolchains::load_all(library)?;
     for draft in drafts {
         answers::load(paths, project, &draft.role.name)?;
+        // Another commit, or a predecessor's change, may have a directory that the working tree lacks.
+        let TaskSpec { dir, from, after, .. } = &draft.spec;
+        if from.is_none() && after.is_empty() && !project.join(dir).is_dir() {
+            return Err(Error::usage(format!("the project has no directory {dir}"))
+                .hint(format!("`dir` is a path from the project's root, {}", project.display())));
+        }
     }
     Switches::allocate(paths)?;
     doctor::require_sandbox(paths, &settings)?;
@@ -73,7 +80,7 @@ pub fn add_along_with(
     let mut ready = Vec::new();
     for draft in drafts {
         let mut draft = draft.clone();
-        let submitter = submitter::with_environment(&identity, &draft.role);
+        let submitter = submitter::with_environment(&identity, &draft.role, &toolchains);
         if draft.spec.command.is_none() && draft.spec.agent.is_none() {
             draft.spec.agent = Some(resolver.default_agent(&submitter)?);
         }

@@ -4,7 +4,7 @@ use super::submitter;
 use super::target::Target;
 use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
-use crate::config::role;
+use crate::config::{role, toolchains};
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
 use crate::domain::run::{Phase, RetryRequest, Run};
 use crate::domain::task::{Task, TaskState, attempts};
@@ -32,6 +32,7 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
     }
     let message = options.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
     let library = DefinitionLibrary::open(paths, &task.project);
+    let earlier_variables = task.role.env.clone();
     // Without the project's own files, the role's name could refer to a more permissive role.
     let remark = match library.project_files.warning() {
         Some(warning)
@@ -48,11 +49,11 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
             changed.or(warning)
         }
     };
-    let mut env = submitter::with_environment(&task.submitter, &task.role).env;
+    let mut env = submitter::with_environment(&task.submitter, &task.role, &toolchains::load_all(&library)?).env;
     env.extend(
         std::mem::take(&mut task.submitter.env)
             .into_iter()
-            .filter(|(name, _)| environment::is_allowed(name, &task.role.env)),
+            .filter(|(name, _)| environment::survives_role_change(name, &earlier_variables, &task.role.env)),
     );
     task.submitter.env = env;
     task.submitter.log_level = logging::requested_level();

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use crate::config::project;
 use crate::domain::role::Role;
 use crate::domain::task::{GitSetup, Submitter};
+use crate::domain::toolchain::Toolchain;
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::policy::{environment, git_settings};
@@ -96,11 +97,16 @@ fn variables(names: &[&str]) -> BTreeMap<String, String> {
     names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
 }
 
-/// Returns `base` with the variables of this process that `role` allows into a sandbox.
-pub fn with_environment(base: &Submitter, role: &Role) -> Submitter {
+/// Returns `base` with the variables of this process that `role` and the `toolchains` pass into a sandbox.
+pub fn with_environment(base: &Submitter, role: &Role, toolchains: &[Toolchain]) -> Submitter {
     let variables =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-    Submitter { env: variables.filter(|(name, _)| environment::is_allowed(name, &role.env)).collect(), ..base.clone() }
+    let is_passed = |name: &String| {
+        environment::is_basic(name)
+            || role.env.contains(name)
+            || toolchains.iter().any(|toolchain| toolchain.passes_variable(name))
+    };
+    Submitter { env: variables.filter(|(name, _)| is_passed(name)).collect(), ..base.clone() }
 }
 
 /// Reads the proxy variables in either case. `all_proxy` is the fallback for the HTTP and HTTPS proxies.
@@ -118,7 +124,7 @@ fn proxies() -> BTreeMap<String, String> {
         .collect()
 }
 
-/// Returns this shell's environment as a task would get it under an empty role, without reading any git settings.
+/// Returns this shell's environment as a task would get it with an empty role and no toolchains, without reading any git settings.
 pub fn plain_submitter() -> Submitter {
-    with_environment(&Submitter::default(), &Role::default())
+    with_environment(&Submitter::default(), &Role::default(), &[])
 }

@@ -13,6 +13,7 @@ use crate::domain::task::{Budget, Check, TaskCommand};
 use crate::domain::test_report::TestReport;
 use crate::domain::text;
 use crate::engine::runner::job::Job;
+use crate::engine::runner::missing_paths;
 use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use crate::engine::runner::session::{CommandOutcome, SandboxSession};
 use crate::error::{Error, ErrorContext, Result};
@@ -223,6 +224,10 @@ fn execute(
     let mut end = run_command(job, session, check, collection)?;
     if end.may_be_caused_by_collection {
         end = CheckEnd { report: end.report, ..run_command(job, session, check, None)? };
+    }
+    let missing_programs = session.filter().take_missing_programs();
+    if end.failure.is_some() && !check.hidden && !job.is_comparison() {
+        missing_paths::note(job, &session.mounts(), &missing_programs, &PlainText::convert(&end.output));
     }
     record_check(job, check, end)
 }

@@ -116,7 +116,7 @@ fn reviewer_task(task: &Task, role: &Role, run: &Run, goal: String) -> Task {
         ..task.scheduling.clone()
     };
     let mut submitter = task.submitter.clone();
-    submitter.env.retain(|name, _| environment::is_allowed(name, &role.env));
+    submitter.env.retain(|name, _| environment::survives_role_change(name, &task.role.env, &role.env));
     let role = Role { actions: Default::default(), ..role.clone() };
     Task {
         state: TaskState::Queued,

@@ -24,7 +24,7 @@ impl<'a> CheckSelection<'a> {
         for check in checks {
             let mut is_likely =
                 check.report.is_some() || files::mentions_runner(&check.run) || cache::has_reported_before(job, check);
-            for script in files::scripts_of(&check.run) {
+            for script in files::scripts_of(&check.run, &job.task.spec.dir) {
                 let content =
                     base.read(before, &RelPath::new(&script), &job.blobs).cannot(format_args!("read {script}"))?;
                 is_likely |= content.is_some_and(|content| files::mentions_runner(&String::from_utf8_lossy(&content)));
@@ -53,7 +53,7 @@ impl<'a> CheckSelection<'a> {
         let names_test = |check: &Check| {
             !check.optional
                 && !self.is_empty()
-                && files::scripts_of(&check.run).iter().any(|path| path.contains('/') && files::is_test_path(path))
+                && files::scripts_of(&check.run, "").iter().any(|path| path.contains('/') && files::is_test_path(path))
         };
         (0..self.checks.len()).filter(move |index| self.runs_tests[*index] || names_test(&self.checks[*index]))
     }

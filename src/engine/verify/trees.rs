@@ -43,7 +43,7 @@ pub struct SplitChange {
 impl SplitChange {
     pub fn of(job: &Job, change: &Change, checks: &[Check]) -> Result<Self> {
         let visible = checks.iter().filter(|check| !check.hidden);
-        let scripts: Vec<_> = visible.flat_map(|check| files::scripts_of(&check.run)).collect();
+        let scripts: Vec<_> = visible.flat_map(|check| files::scripts_of(&check.run, &job.task.spec.dir)).collect();
         // The patterns were validated when the task was added.
         let delivered: Vec<_> =
             job.task.spec.deliver.iter().filter_map(|file| DeliverPattern::parse(&file.path).ok()).collect();

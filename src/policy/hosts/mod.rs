@@ -65,6 +65,10 @@ impl HostPolicy {
         self.default.decision == Decision::Deny
     }
 
+    pub fn allows_any(&self) -> bool {
+        self.default.decision == Decision::Allow || self.rules.iter().any(|(decision, ..)| *decision == Decision::Allow)
+    }
+
     /// Returns the ports that the rules name.
     pub fn named_ports(&self) -> impl Iterator<Item = u16> {
         self.rules.iter().filter_map(|(.., rule)| rule.port())

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use ipnet::IpNet;
 
 /// The host and port that a task wants to connect to.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Destination {
     pub host: CanonicalHost,
     /// This is 0 for a name that was only looked up.
@@ -15,7 +15,7 @@ pub struct Destination {
 
 /// A host name or an IP address, in canonical form. The same form is used to match rules and for the DNS lookup, so
 /// that another spelling cannot get past a rule.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum CanonicalHost {
     Name(String),
     Address(IpAddr),

@@ -1,11 +1,12 @@
 //! Tells source files from tests and from the configuration of test runners, and guesses which checks run tests.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
-use crate::domain::path::RelPath;
+use crate::domain::path::{RelPath, normalize};
 use crate::domain::task::{Check, check_files};
 use crate::policy::deliverables::DeliverPattern;
 
@@ -203,8 +204,8 @@ fn test_settings(name: &str, text: &str) -> Option<Vec<String>> {
     })
 }
 
-/// Returns the files that a check's command `line` may run. They need not exist.
-pub fn scripts_of(line: &str) -> Vec<String> {
+/// Returns the files that a check's command `line` may run if it starts in `dir`. They need not exist.
+pub fn scripts_of(line: &str, dir: &str) -> Vec<String> {
     let mut scripts = check_files::guess(line);
     let task_runners: [(&str, &[&str]); 4] = [
         ("make", &["Makefile", "makefile", "GNUmakefile"]),
@@ -217,7 +218,8 @@ pub fn scripts_of(line: &str) -> Vec<String> {
             scripts.extend(files.iter().map(|file| (*file).to_owned()));
         }
     }
-    scripts
+    let from_root = |script: &String| normalize(&Path::new(dir).join(script)).to_string_lossy().into_owned();
+    if dir.is_empty() { scripts } else { scripts.iter().map(from_root).collect() }
 }
 
 /// Returns whether a command or a script seems to start a test runner that checkrein gets results from.
@@ -239,7 +241,8 @@ mod tests {
 
     #[test]
     fn a_file_has_the_role_that_its_language_gives_it() {
-        let scripts = scripts_of("make check && sh tests/run.sh && python3 tests/test_a.py");
+        let scripts = scripts_of("make check && sh tests/run.sh && python3 tests/test_a.py", "");
+        assert!(scripts_of("sh ../run.sh", "packages/web").contains(&"packages/run.sh".into()));
         for (path, expected) in [
             ("src/task_spec.rs", Source),
             ("src/test_report.rs", Source),

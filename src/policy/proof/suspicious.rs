@@ -164,12 +164,13 @@ fn private_function_name(line: &str) -> Option<&str> {
 /// Returns a hold if `new_tests` read the text of the source. Such a test fails on the old source even if the change only
 /// adds a comment.
 pub fn tests_reading_source(edits: &[SourceEdit], new_tests: &str) -> Option<ProofFinding> {
-    const READS_SOURCE: [&str; 5] = ["getsource", ".__code__", "__doc__", ".__file__)", "prototype.toString"];
+    const READS_SOURCE: [&str; 2] = ["getsource", ".__code__"];
     let reads = |line: &str, edit: &SourceEdit| {
         let name = edit.path.rsplit('/').next().unwrap_or(&edit.path);
         let opens_a_file = ["open(", "read", "include_str!"].iter().any(|call| line.to_lowercase().contains(call));
         let is_import = ["import ", "require("].iter().any(|keyword| line.contains(keyword));
-        READS_SOURCE.iter().any(|call| line.contains(call)) || (opens_a_file && !is_import && line.contains(name))
+        READS_SOURCE.iter().any(|call| line.contains(call))
+            || (opens_a_file && !is_import && (line.contains(name) || line.contains(".__file__")))
     };
     let mut lines = new_tests.lines().filter(|line| !is_comment(line));
     let line = lines.find(|line| edits.iter().any(|edit| reads(line, edit)))?;

@@ -45,8 +45,10 @@ pub enum PathLookup {
 
 /// Why the arguments of a held call could not be read.
 pub enum InspectError {
-    /// The call would fail with this error anyway, as when a search of PATH tries a directory without the program.
+    /// The call would fail with this error anyway.
     CallWouldFail(Errno),
+    /// The call would fail with this error, because there is no program at this absolute path.
+    NoSuchProgram(PathBuf, Errno),
     /// The host does not let checkrein inspect the caller.
     NoAccess(Errno),
 }

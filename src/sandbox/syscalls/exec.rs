@@ -26,9 +26,10 @@ impl ExecCall {
         let (path, resolved) = if path.as_os_str().is_empty() && dirfd != libc::AT_FDCWD {
             (caller.descriptor_path(dirfd)?, None)
         } else {
-            match caller.resolve(&caller.absolute(dirfd, &path)?, true)? {
+            let absolute = caller.absolute(dirfd, &path)?;
+            match caller.resolve(&absolute, true)? {
                 PathLookup::Exists(resolved, _) => (path, Some(resolved)),
-                PathLookup::Missing(errno) => return Err(InspectError::CallWouldFail(errno)),
+                PathLookup::Missing(errno) => return Err(InspectError::NoSuchProgram(absolute, errno)),
                 PathLookup::Unknown => (path, None),
             }
         };

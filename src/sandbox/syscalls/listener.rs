@@ -14,9 +14,6 @@ use crate::policy::commands::invocation::is_shell;
 /// The flag that wakes the listener on the caller's own CPU, which is faster. It needs Linux 6.6.
 const SYNC_WAKE_UP: u64 = 1;
 
-/// The signals that end a call's wait at a gate. Any other, such as a timer's, is delivered after the answer.
-const INTERRUPTING_SIGNALS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
-
 /// The seccomp notification descriptor of one sandbox.
 pub struct SeccompListener(Arc<OwnedFd>);
 
@@ -78,21 +75,6 @@ impl HeldSyscall {
     /// Makes the call return 0 without running it.
     pub fn succeed(&self) {
         self.answer(0, 0);
-    }
-
-    /// Makes the call fail with EINTR if its process has been asked to stop what it is doing, as by Ctrl-C. Once the
-    /// listener has received a call, the kernel itself interrupts it only for a signal that kills the process.
-    pub fn fail_if_interrupted(&self) {
-        let Ok(status) = fs::read(format!("/proc/{}/status", self.thread)) else { return };
-        let status = String::from_utf8_lossy(&status);
-        let signals = |field: &str| {
-            let mask = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix(field)?.trim(), 16).ok());
-            mask.unwrap_or(0)
-        };
-        let pending = (signals("SigPnd:") | signals("ShdPnd:")) & !signals("SigBlk:");
-        if INTERRUPTING_SIGNALS.iter().any(|signal| pending & (1 << (signal - 1)) != 0) {
-            self.fail(Errno::EINTR);
-        }
     }
 
     /// Makes the call fail with `errno`.

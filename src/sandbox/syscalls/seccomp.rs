@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+use serde::{Deserialize, Serialize};
 
 use super::write;
 
@@ -44,12 +45,24 @@ const DENIED_CALLS: [(c_long, u32, u32); 3] = [
     (libc::SYS_socket, 0, libc::AF_VSOCK as u32),
 ];
 
+/// The choices that keep signals from making held calls fail with EINTR. A call is held only if there is something to do
+/// about it.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct FilterOptions {
+    pub holds_deletions: bool,
+    pub holds_connections: bool,
+    /// Whether a call that the listener has received ignores every signal but a fatal one. That must not be set where a
+    /// call can wait at a gate, because such a process can be neither paused nor frozen for the machine's sleep.
+    pub defers_signals: bool,
+}
+
 /// Installs the filter for this process and everything that it starts, and returns the listener's descriptor.
-pub fn install() -> io::Result<OwnedFd> {
-    // With the second flag, a signal cannot interrupt a call that the listener has received. Linux has it since 5.19.
+pub fn install(options: FilterOptions) -> io::Result<OwnedFd> {
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    let listener = match load_program(flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => load_program(flags)?,
+    let optional_flag = if options.defers_signals { libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV } else { 0 };
+    let listener = match load_program(flags | optional_flag, options) {
+        // Linux has that flag since 5.19.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => load_program(flags, options)?,
         loaded => loaded?,
     };
     // SAFETY: with NEW_LISTENER a successful call returns a new descriptor, which nothing else owns.
@@ -58,12 +71,12 @@ pub fn install() -> io::Result<OwnedFd> {
 
 /// Installs only the denials, for a host that cannot provide a listener.
 pub fn install_without_listener() -> io::Result<()> {
-    load_program(0)?;
+    load_program(0, FilterOptions::default())?;
     Ok(())
 }
 
-fn load_program(flags: libc::c_ulong) -> io::Result<c_long> {
-    let mut program = assemble(flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0);
+fn load_program(flags: libc::c_ulong, options: FilterOptions) -> io::Result<c_long> {
+    let mut program = assemble(flags & libc::SECCOMP_FILTER_FLAG_NEW_LISTENER != 0, options);
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
     // SAFETY: `program` points to `len` instructions, and both live until the call has copied them.
     Ok(nix::errno::Errno::result(unsafe {
@@ -72,7 +85,7 @@ fn load_program(flags: libc::c_ulong) -> io::Result<c_long> {
 }
 
 /// Assembles the filter's BPF program.
-fn assemble(with_listener: bool) -> Vec<sock_filter> {
+fn assemble(with_listener: bool, options: FilterOptions) -> Vec<sock_filter> {
     let fail = |errno: i32| return_action(libc::SECCOMP_RET_ERRNO | errno as u32);
     // Calls for other architectures are denied, because an exec under their numbers would not be recognized.
     let mut program = vec![load(ARCH_OFFSET), jump(BPF_JEQ, ARCHITECTURE, 1, 0), fail(libc::ENOSYS)];
@@ -82,12 +95,16 @@ fn assemble(with_listener: bool) -> Vec<sock_filter> {
     let mut trapped = Vec::new();
     if with_listener {
         trapped.extend([(libc::SYS_execve, None), (libc::SYS_execveat, None)]);
-        trapped.extend(write::trapped_calls());
-        // The filter cannot read the address, but it can let the usual size of a Unix socket's address pass.
+        trapped.extend(write::trapped_calls(options.holds_deletions));
+    }
+    if with_listener && options.holds_connections {
+        // The filter cannot read the address. Its size tells an IP address from nearly every Unix socket's.
         program.extend([
-            jump(BPF_JEQ, libc::SYS_connect as u32, 0, 4),
+            jump(BPF_JEQ, libc::SYS_connect as u32, 0, 6),
             load(ARGUMENTS_OFFSET + 8 * 2),
-            jump(BPF_JEQ, size_of::<libc::sockaddr_un>() as u32, 1, 0),
+            jump(BPF_JEQ, size_of::<libc::sockaddr_in>() as u32, 2, 0),
+            jump(BPF_JEQ, size_of::<libc::sockaddr_in6>() as u32, 1, 0),
+            jump(BPF_JEQ, size_of::<libc::sockaddr_storage>() as u32, 0, 1),
             notify,
             allow,
         ]);

@@ -50,8 +50,17 @@ const MAX_DANGLING_LINKS: usize = 8;
 /// An open with any of these flags may change a file.
 pub(super) const WRITE_FLAGS: u32 = (libc::O_WRONLY | libc::O_RDWR | libc::O_CREAT | libc::O_TRUNC) as u32;
 
-pub(super) fn trapped_calls() -> impl Iterator<Item = (c_long, Option<u32>)> {
-    CALLS.into_iter().chain(LEGACY_CALLS.iter().copied())
+pub(super) fn trapped_calls(holds_deletions: bool) -> impl Iterator<Item = (c_long, Option<u32>)> {
+    let all = CALLS.into_iter().chain(LEGACY_CALLS.iter().copied());
+    all.filter(move |(call, _)| holds_deletions || !is_deletion(*call))
+}
+
+fn is_deletion(call: c_long) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    if call == libc::SYS_unlink {
+        return true;
+    }
+    call == libc::SYS_unlinkat
 }
 
 /// The change that a system call would make to a file. Paths are absolute, as the sandbox sees them, with symlinks

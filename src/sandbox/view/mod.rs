@@ -1,9 +1,11 @@
 //! Decides what a sandbox sees: its mounts and its environment. Nothing of the host is visible unless it is added here.
 
+pub mod grants;
 pub mod home;
 pub mod instructions;
 pub mod ssh;
 pub mod system;
+mod tool_settings;
 pub mod toolchains;
 
 use std::collections::BTreeMap;
@@ -14,11 +16,14 @@ use std::path::{Path, PathBuf};
 
 use super::network;
 use super::plan::{Mount, MountTable, SandboxPlan};
+use super::syscalls::seccomp::FilterOptions;
 use crate::config::paths::Paths;
 use crate::config::settings::FilterMode;
 use crate::domain::agent::ResolvedAgent;
+use crate::domain::change::Digest;
 use crate::domain::role::Role;
 use crate::domain::task::Submitter;
+use crate::domain::toolchain::Toolchain;
 use crate::os::own_program;
 use crate::test_runners;
 use crate::workspace::git::{self, ObjectStore, filter_log};
@@ -34,6 +39,9 @@ pub struct SandboxView<'a> {
     pub sandbox_dir: &'a Path,
     /// The path at which the project is mounted.
     pub project: &'a Path,
+    /// The directory in which commands start.
+    pub directory: &'a Path,
+    pub toolchains: &'a [Toolchain],
     pub layers: &'a OverlayLayers,
     /// The git object directories that the project's repository borrows from the host.
     pub object_stores: &'a [ObjectStore],
@@ -41,6 +49,8 @@ pub struct SandboxView<'a> {
     pub role: &'a Role,
     pub agent: &'a ResolvedAgent,
     pub filtering: FilterMode,
+    /// Whether any host is allowed, or could be allowed while the sandbox runs.
+    pub may_reach_hosts: bool,
     /// Variables to set in addition to the submitter's.
     pub variables: BTreeMap<String, String>,
     /// The PTY slave to use as the terminal. A sandbox for checks has none.
@@ -58,7 +68,11 @@ impl SandboxView<'_> {
         system::add_mounts(&mut mounts, self, &user)?;
         mounts.add(self.project, Mount::Project(self.layers.clone()));
         home::add_mounts(&mut mounts, self, &user)?;
-        toolchains::add_mounts(&mut mounts, self, &user)?;
+        let host = toolchains::HostPaths::new(self.submitter, &user);
+        let installations = toolchains::add_mounts(&mut mounts, self, &host)?;
+        grants::add_mounts(&mut mounts, self, &host.home)?;
+        mounts.remove_redundant_symlinks();
+        let settings = tool_settings::add(&mut mounts, self, &host, &installations)?;
         ssh::add_mounts(&mut mounts, self)?;
         instructions::add_mounts(&mut mounts, self)?;
         let preload = self.create_subdirectory("etc")?.join("node-proxy.cjs");
@@ -84,12 +98,37 @@ impl SandboxView<'_> {
             empty: self.create_subdirectory("empty")?,
             mounts,
             project: self.project.into(),
-            directory: self.project.into(),
-            package_settings: String::new(),
+            directory: self.directory.into(),
+            package_settings: self.submitter.env.values().fold(settings.text, |text, value| text + "\n" + value),
+            problems: settings.problems,
             env: self.environment(&user),
             pause_flags: self.pause_flags.clone(),
             needs_listener: self.filtering == FilterMode::Required,
+            filter_options: FilterOptions {
+                holds_deletions: self.agent_socket.is_some() || !self.role.may_delete_anything(),
+                holds_connections: self.may_reach_hosts,
+                defers_signals: self.agent_socket.is_none(),
+            },
         })
+    }
+
+    /// Returns the mounts that the sandbox would have, without starting it.
+    pub fn mounts(&self) -> io::Result<MountTable> {
+        Ok(self.plan()?.mounts)
+    }
+
+    /// Mounts the host's `directory` so that the sandbox can write to it, and the writes are thrown away.
+    fn add_throwaway_overlay(&self, mounts: &mut MountTable, directory: PathBuf) -> io::Result<()> {
+        let name = format!("cache/{}", Digest::of(directory.as_os_str().as_encoded_bytes()).short());
+        let upper = self.create_subdirectory(&format!("{name}/upper"))?;
+        let work = self.create_subdirectory(&format!("{name}/work"))?;
+        mounts.add(directory.clone(), Mount::Cache(OverlayLayers { lower: vec![directory], upper, work }));
+        Ok(())
+    }
+
+    /// Returns whether `path` is in checkrein's state or config directory.
+    fn is_own_directory(&self, path: &Path) -> bool {
+        path.starts_with(&self.paths.state) || path.starts_with(&self.paths.config)
     }
 
     /// Mounts the host's git objects read-only, and the directory for the log of git's filters.
@@ -119,21 +158,20 @@ impl SandboxView<'_> {
     }
 
     fn environment(&self, user: &home::SandboxUser) -> BTreeMap<String, String> {
-        let mut env = self.submitter.env.clone();
+        let mut env: BTreeMap<_, _> = self.toolchains.iter().flat_map(|toolchain| toolchain.env.clone()).collect();
+        env.extend(self.submitter.env.clone());
         let fixed = [
             ("PATH", format!("{}:{}", own_program::BIN, self.agent.search_path(self.submitter))),
             ("HOME", user.home.to_string_lossy().into_owned()),
             ("USER", user.name.clone()),
             ("LOGNAME", user.name.clone()),
             ("SHELL", user.shell.to_owned()),
-            ("PWD", self.project.to_string_lossy().into_owned()),
+            ("PWD", self.directory.to_string_lossy().into_owned()),
             ("TERM", "xterm-256color".into()),
             ("COLORTERM", "truecolor".into()),
             // On a terminal git would wait in a pager for a key that nobody presses.
             ("PAGER", "cat".into()),
             ("GIT_PAGER", "cat".into()),
-            // The cache and the project are different mounts, so uv's hard links would fail with a warning.
-            ("UV_LINK_MODE", "copy".into()),
         ];
         env.extend(fixed.map(|(name, value)| (name.to_owned(), value)));
         network::add_proxy_variables(&mut env);
@@ -170,12 +208,14 @@ pub(super) fn resolve_and_mirror_symlinks(mounts: &mut MountTable, path: &Path) 
             let target = fs::read_link(&link).ok()?;
             pending.push(link.parent()?.join(&target));
             links_left -= 1;
-            if !mounts.exposes_host_path(&link)
-                && !["/proc", "/sys", "/dev"].iter().any(|kernel| link.starts_with(kernel))
-            {
+            if !mounts.exposes_host_path(&link) && !is_kernel_path(&link) {
                 mounts.0.entry(link).or_insert(Mount::Symlink(target));
             }
         }
     }
     Some(real)
+}
+
+fn is_kernel_path(path: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory))
 }

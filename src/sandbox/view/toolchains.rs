@@ -7,44 +7,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::home::SandboxUser;
-use super::{SandboxView, resolve_and_mirror_symlinks};
-use crate::policy::environment::{CERTIFICATES, TOOLCHAIN_ROOTS, without_credentials};
+use super::{SandboxView, is_kernel_path, resolve_and_mirror_symlinks};
+use crate::domain::task::Submitter;
+use crate::domain::toolchain::{self, Toolchain};
+use crate::policy::environment::CERTIFICATES;
 use crate::sandbox::plan::{Mount, MountTable};
-use crate::workspace::overlay::OverlayLayers;
-
-/// The paths under HOME where version managers and tool installers keep what they have installed.
-const TOOL_DIRECTORIES: [&str; 17] = [
-    ".rustup",
-    ".pyenv",
-    ".rbenv",
-    ".nvm",
-    ".fnm",
-    ".volta",
-    ".asdf",
-    ".tool-versions",
-    ".sdkman/candidates",
-    ".local/share/fnm",
-    ".local/share/mise",
-    ".local/share/uv/python",
-    ".local/share/uv/tools",
-    ".local/share/pipx/venvs",
-    ".local/share/pipx/shared",
-    ".local/pipx/venvs",
-    ".local/pipx/shared",
-];
-
-/// The paths under HOME where package managers keep their downloads.
-const CACHES: [&str; 9] = [
-    ".cache/pnpm",
-    ".cache/yarn",
-    ".cache/node/corepack",
-    ".cache/ms-playwright",
-    ".npm/_cacache",
-    ".cache/pip",
-    ".cache/uv",
-    ".cache/go-build",
-    "go/pkg/mod",
-];
 
 /// The entries that a program in a `bin` directory expects to find beside that directory.
 const SIBLINGS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
@@ -52,94 +19,109 @@ const SIBLINGS: [&str; 6] = ["lib", "lib64", "libexec", "include", "share", "pyv
 /// Directories that are never mounted as a whole, even when they are on the PATH.
 const TOO_BROAD: [&str; 9] = ["/tmp", "/var", "/var/tmp", "/run", "/run/checkrein", "/mnt", "/media", "/srv", "/home"];
 
-/// Mounts the toolchains and the role's host paths read-only, and the package caches with writes that are thrown away.
-pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &SandboxUser) -> io::Result<()> {
-    let home = user.home.canonicalize().unwrap_or_else(|_| user.home.clone());
-    let variable = |name: &str| view.submitter.env.get(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let is_mountable = |path: &PathBuf| path.is_dir() && !path.starts_with(view.project) && may_expose(path, &home);
-    let mut caches: Vec<PathBuf> = CACHES.iter().map(|cache| home.join(cache)).collect();
-    if let Some(gopath) = variable("GOPATH") {
-        caches.push(gopath.join("pkg/mod"));
+/// Resolves the host paths in toolchains' definitions.
+pub struct HostPaths<'a> {
+    submitter: &'a Submitter,
+    /// The canonical path of the sandbox's HOME.
+    pub home: PathBuf,
+}
+
+impl<'a> HostPaths<'a> {
+    pub fn new(submitter: &'a Submitter, user: &SandboxUser) -> Self {
+        Self { submitter, home: user.home.canonicalize().unwrap_or_else(|_| user.home.clone()) }
     }
 
-    // pnpm picks another store when the project is on another mount, and would then install everything again.
-    let pnpm = variable("PNPM_HOME").unwrap_or_else(|| home.join(".local/share/pnpm")).join("store");
-    let pnpm = if pnpm.is_dir() { pnpm } else { home.join(".pnpm-store") };
-    let settings = view.create_subdirectory("home/.config/pnpm")?;
-    fs::write(settings.join("rc"), format!("store-dir={}\n", pnpm.display()))?;
-    fs::write(settings.join("config.yaml"), format!("storeDir: {}\n", serde_json::json!(pnpm.to_string_lossy())))?;
-    caches.push(pnpm);
-
-    let cargo = variable("CARGO_HOME").unwrap_or_else(|| home.join(".cargo"));
-    // CARGO_HOME holds tokens, so the sandbox gets a private one with a cleaned config and the two download caches.
-    if let Some(cargo) = resolve_and_mirror_symlinks(mounts, &cargo).filter(is_mountable) {
-        let private = view.create_subdirectory("cargo")?;
-        if let Some(config) =
-            ["config.toml", "config"].iter().find_map(|name| fs::read_to_string(cargo.join(name)).ok())
-        {
-            fs::write(private.join("config.toml"), sanitize_cargo_config(&config))?;
+    pub fn resolve(&self, path: &str) -> Option<PathBuf> {
+        match path.strip_prefix("~/") {
+            Some(rest) => Some(self.home.join(rest)),
+            None => self.submitter.host_path(path),
         }
-        caches.extend([cargo.join("registry"), cargo.join("git")]);
-        mounts.add(cargo, Mount::Private(private));
     }
 
-    let mut wanted: BTreeSet<PathBuf> = TOOL_DIRECTORIES.iter().map(|directory| home.join(directory)).collect();
-    wanted.extend(TOOLCHAIN_ROOTS.iter().chain(&CERTIFICATES).filter_map(|name| variable(name)));
-    for directory in
-        std::env::split_paths(&view.agent.search_path(view.submitter)).filter(|directory| directory.is_absolute())
-    {
-        if directory.canonicalize().is_ok_and(|real| !real.starts_with(view.project) && may_expose(&real, &home)) {
-            add_path_directory(&directory, &home, &mut wanted);
+    /// Returns the first of the toolchain's possible stores that exists, or else the last.
+    pub fn store(&self, toolchain: &Toolchain) -> Option<PathBuf> {
+        let mut stores = toolchain.store.iter().filter_map(|path| self.resolve(path));
+        stores.clone().find(|store| store.is_dir()).or(stores.next_back())
+    }
+}
+
+/// Mounts the toolchains read-only, and their caches with writes that are thrown away. Returns the installations that
+/// were recognised by a marker.
+pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, host: &HostPaths<'_>) -> io::Result<Vec<PathBuf>> {
+    let home = &host.home;
+    let is_mountable =
+        |path: &PathBuf| !path.starts_with(view.project) && !view.is_own_directory(path) && may_expose(path, home);
+
+    let mut wanted = BTreeSet::new();
+    for directory in std::env::split_paths(&view.agent.search_path(view.submitter)) {
+        if directory.is_absolute() && directory.canonicalize().is_ok_and(|real| is_mountable(&real)) {
+            add_path_directory(&directory, home, &mut wanted);
         }
     }
-    let mut real: BTreeSet<PathBuf> = wanted
-        .iter()
-        .filter_map(|path| resolve_and_mirror_symlinks(mounts, path))
-        .filter(|path| may_expose(path, &home))
-        .collect();
-    // What the role grants and what the agent needs is mounted even if it is broad, unless it contains HOME.
-    let mut granted: Vec<PathBuf> = view.role.files.host.iter().map(|rule| view.submitter.expand(&rule.text)).collect();
-    if let Some(definition) = view.agent.definition() {
-        granted.extend(definition.needs.iter().map(|path| view.submitter.expand(path)));
-    }
-    if let Some(agent) = &view.agent.agent
-        && !agent.program.starts_with(view.project)
-    {
-        granted.push(agent.program.clone());
-    }
-    for path in granted {
-        if let Some(path) = resolve_and_mirror_symlinks(mounts, &path)
-            && !home.starts_with(&path)
-            && !is_kernel_path(&path)
-            && (path.is_dir() || path.is_file())
-        {
-            real.insert(path);
+    let installations = marked_installations(view.toolchains, &wanted, is_mountable);
+    wanted.extend(installations.iter().cloned());
+    let listed = view.toolchains.iter().flat_map(|toolchain| &toolchain.installations);
+    wanted.extend(listed.filter_map(|path| host.resolve(path)));
+    wanted.extend(CERTIFICATES.iter().filter_map(|name| host.resolve(&format!("${name}"))));
+
+    let caches = || view.toolchains.iter().flat_map(|toolchain| &toolchain.caches);
+    let tool_homes: BTreeSet<_> = caches().filter_map(|cache| tool_home(mounts, host, cache)).collect();
+    let read_only: BTreeSet<_> =
+        wanted.iter().filter_map(|path| resolve_and_mirror_symlinks(mounts, path)).filter(is_mountable).collect();
+    for (number, directory) in tool_homes.into_iter().filter(is_mountable).enumerate() {
+        if !directory.starts_with(home) && !read_only.contains(&directory) {
+            mounts.add(directory, Mount::Private(view.create_subdirectory(&format!("tool-homes/{number}"))?));
         }
     }
-    for path in real {
-        let is_private = path.starts_with(&view.paths.state) || path.starts_with(&view.paths.config);
-        if !mounts.exposes_host_path(&path) && !is_private {
+    for path in read_only {
+        if !mounts.exposes_host_path(&path) {
             mounts.0.entry(path).or_insert(Mount::ReadOnlyOverlay);
         }
     }
 
-    for (number, cache) in caches.iter().enumerate() {
-        if let Some(cache) = resolve_and_mirror_symlinks(mounts, cache).filter(is_mountable) {
-            let upper = view.create_subdirectory(&format!("cache/{number}/upper"))?;
-            let work = view.create_subdirectory(&format!("cache/{number}/work"))?;
-            mounts.add(cache.clone(), Mount::Cache(OverlayLayers { lower: vec![cache], upper, work }));
+    let stores = view.toolchains.iter().filter_map(|toolchain| host.store(toolchain));
+    for cache in caches().filter_map(|cache| host.resolve(cache)).chain(stores) {
+        if let Some(cache) =
+            resolve_and_mirror_symlinks(mounts, &cache).filter(|real| real.is_dir() && is_mountable(real))
+        {
+            view.add_throwaway_overlay(mounts, cache)?;
         }
     }
+    Ok(installations)
+}
 
-    // A symlink that was recreated earlier is dropped if its directory has been mounted from the host since, because
-    // that mount already contains it.
-    let links = mounts.0.iter().filter(|(_, mount)| matches!(mount, Mount::Symlink(_))).map(|(path, _)| path.clone());
-    let redundant: Vec<_> =
-        links.filter(|link| link.parent().is_some_and(|directory| mounts.exposes_host_path(directory))).collect();
-    for link in redundant {
-        mounts.0.remove(&link);
+/// Returns the directory that holds `cache` and the tool's other files, such as `$CARGO_HOME`. The tool must be able to
+/// write there, and its credentials must not be there, so outside HOME the sandbox needs a private one.
+fn tool_home(mounts: &mut MountTable, host: &HostPaths<'_>, cache: &str) -> Option<PathBuf> {
+    match toolchain::split_variable(cache) {
+        Some((name, _)) => {
+            let directory = host.resolve(&format!("${name}"))?;
+            let can_be_made = !mounts.exposes_host_path(&directory) && directory.symlink_metadata().is_err();
+            if can_be_made {
+                Some(directory)
+            } else {
+                resolve_and_mirror_symlinks(mounts, &directory).filter(|real| real.is_dir())
+            }
+        }
+        // The directory may be a symlink that leads out of HOME.
+        None if host.resolve(cache)?.is_dir() => {
+            resolve_and_mirror_symlinks(mounts, &host.home.join(cache.strip_prefix("~/")?.split('/').next()?))
+        }
+        None => None,
     }
-    Ok(())
+}
+
+/// Returns the directories that hold, or are, one of the `program_directories`, and that have a toolchain's marker.
+fn marked_installations(
+    toolchains: &[Toolchain],
+    program_directories: &BTreeSet<PathBuf>,
+    is_mountable: impl Fn(&PathBuf) -> bool,
+) -> Vec<PathBuf> {
+    let candidates: BTreeSet<_> = program_directories.iter().flat_map(|path| path.ancestors().take(2)).collect();
+    let markers = || toolchains.iter().flat_map(|toolchain| &toolchain.installation_markers);
+    let marked = candidates.into_iter().filter(|directory| markers().any(|marker| directory.join(marker).exists()));
+    let real: BTreeSet<_> = marked.filter_map(|directory| directory.canonicalize().ok()).filter(is_mountable).collect();
+    real.into_iter().collect()
 }
 
 /// Adds a directory on the PATH to `wanted`, with what its programs need: the directories beside it, and the targets of
@@ -163,6 +145,7 @@ fn add_path_directory(directory: &Path, home: &Path, wanted: &mut BTreeSet<PathB
             wanted.insert(outermost.to_owned());
         }
         add_bin_and_siblings(program.parent().unwrap_or(&program), home, wanted);
+        wanted.insert(program);
         wanted.insert(link);
     }
 }
@@ -184,47 +167,9 @@ fn is_program(path: &Path) -> bool {
 }
 
 /// Returns false for a directory that is too broad to mount just because a toolchain is in it.
-fn may_expose(path: &Path, home: &Path) -> bool {
+pub fn may_expose(path: &Path, home: &Path) -> bool {
     !home.starts_with(path)
         && !TOO_BROAD.iter().any(|directory| path == Path::new(directory))
         && ![".local", ".local/share", ".config", ".cache"].iter().any(|directory| path == home.join(directory))
         && !is_kernel_path(path)
-}
-
-fn is_kernel_path(path: &Path) -> bool {
-    ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory))
-}
-
-/// Returns Cargo's config without its tokens and variables. Cargo needs the rest, because it finds its downloads by the
-/// registry's URL.
-fn sanitize_cargo_config(text: &str) -> String {
-    fn clean(table: &mut toml::Table) {
-        table.retain(|key, _| !matches!(key, "token" | "secret-key" | "env" | "proxy") && !key.contains("credential"));
-        for (_, value) in table.iter_mut() {
-            match value {
-                toml::Value::Table(inner) => clean(inner),
-                toml::Value::String(text) => *text = without_credentials(text),
-                _ => {}
-            }
-        }
-    }
-    // A file that cannot be parsed cannot be cleared of its tokens, so the sandbox gets none of it.
-    let mut table = text.parse().unwrap_or_default();
-    clean(&mut table);
-    table.to_string()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn cargo_keeps_its_registries_and_loses_its_secrets() {
-        let cleaned = sanitize_cargo_config(
-            "# token = \"secret\"\n[registries]\nown = { index = \"sparse+https://me:secret@example.test/\", token = \"secret\" }\n\
-             [env]\nKEY = \"secret\"\n[build]\njobs = 2\n",
-        );
-        assert!(!cleaned.contains("secret"), "{cleaned}");
-        assert!(cleaned.contains("sparse+https://example.test/") && cleaned.contains("jobs = 2"), "{cleaned}");
-    }
 }

@@ -23,8 +23,14 @@ pub(super) fn complete(importer: &ConfigImporter<'_>, report: &mut ImportedConfi
     let ConfigImporter { task, context, values, .. } = *importer;
     let mut files = std::mem::take(&mut report.settings);
     let mut lacking = Vec::new();
-    for name in &context.project_settings {
-        match read_project_settings(importer, name) {
+    // An agent that starts below the project's root may read its settings in either place.
+    let in_own_directory = task
+        .spec
+        .working_directory()
+        .into_iter()
+        .flat_map(|dir| context.project_settings.iter().map(move |name| format!("{dir}/{name}")));
+    for name in context.project_settings.iter().cloned().chain(in_own_directory) {
+        match read_project_settings(importer, &name) {
             Ok(file) => files.extend(file),
             Err(why) => lacking.push(format!("{name} (what its MCP servers need is not known: {why})")),
         }
@@ -147,7 +153,7 @@ fn is_missing(importer: &ConfigImporter<'_>, path: &Path, copied: &[String]) -> 
 fn is_provided(importer: &ConfigImporter<'_>, path: &Path, copied: &[String]) -> bool {
     let Task { submitter, role, project, .. } = importer.task;
     let listed = copied.iter().chain(role.files.host.iter().map(|rule| &rule.text)).chain(&importer.agent.needs);
-    let listed = listed.map(|listed| project.join(submitter.expand(listed)));
+    let listed = listed.map(|listed| submitter.granted_path(listed, project));
     let on_path = std::env::split_paths(submitter.path()).filter(|directory| path.parent() == Some(directory));
     let is_in_home = submitter.home().is_some_and(|home| path.starts_with(home));
     listed.chain(on_path).chain([project.clone()]).any(|directory| path.starts_with(directory))

@@ -46,7 +46,7 @@ pub(super) fn for_server(
 
 /// Describes the project's `.envrc`, unless the sandbox's environment `env` has all the variables that it sets.
 pub fn envrc(task: &Task, env: &BTreeMap<String, String>) -> Option<String> {
-    let Envrc { path, variables } = Envrc::find(&task.project)?;
+    let Envrc { path, variables } = Envrc::find(&task.agent_directory())?;
     let is_missing = |name: &&str| !env.contains_key(*name) && !is_model_key(task, name);
     let missing: Vec<_> = variables.iter().map(String::as_str).filter(is_missing).take(MAX_VARIABLES).collect();
     let fix = match (variables.is_empty(), missing.is_empty()) {

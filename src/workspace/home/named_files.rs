@@ -1,11 +1,12 @@
 //! Finds the files on the host that a setting or an instruction file names.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use super::settings;
+use crate::domain::path::normalize;
 use crate::domain::task::Submitter;
 
 /// The ways in which a setting can start a path with the user's HOME, other than `~/`.
@@ -20,7 +21,8 @@ pub fn in_setting(setting: &Value, submitter: &Submitter) -> BTreeSet<PathBuf> {
     for text in settings::strings(setting) {
         words.push(text.to_owned());
         // A string that is not a shell line still has its plain words looked at.
-        words.extend(shell_words::split(text).unwrap_or_default());
+        let spaced = text.replace([';', '&', '|', '<', '>', '(', ')'], " ");
+        words.extend([text, &spaced].into_iter().flat_map(|line| shell_words::split(line).unwrap_or_default()));
         words.extend(text.split(|c: char| c.is_whitespace() || "\"'`,=;&|<>()".contains(c)).map(String::from));
     }
     let path = |word: &String| {
@@ -31,30 +33,17 @@ pub fn in_setting(setting: &Value, submitter: &Submitter) -> BTreeSet<PathBuf> {
             None => submitter.expand(word),
         }
     };
-    words.iter().map(path).filter(|path| path.is_absolute()).map(|path| without_dots(&path)).collect()
+    words.iter().map(path).filter(|path| path.is_absolute()).map(|path| normalize(&path)).collect()
 }
 
 /// Returns the paths that the instruction file at `file` imports with `@path`.
 pub fn imports(text: &str, file: &Path, submitter: &Submitter) -> BTreeSet<PathBuf> {
     let directory = file.parent().unwrap_or(file);
     let names = text.split_whitespace().filter_map(|word| word.strip_prefix('@'));
-    names.map(|name| without_dots(&directory.join(submitter.expand(name.trim_end_matches([',', '.']))))).collect()
+    names.map(|name| normalize(&directory.join(submitter.expand(name.trim_end_matches([',', '.']))))).collect()
 }
 
 /// Returns whether a file is a script, by its extension or its first line.
 pub fn is_script(path: &Path, content: &[u8]) -> bool {
     content.starts_with(b"#!") || SCRIPT_EXTENSIONS.iter().any(|extension| path.extension() == Some(extension.as_ref()))
-}
-
-/// Removes each `..` with the name before it, so that a path's prefix says where the path is.
-fn without_dots(path: &Path) -> PathBuf {
-    let mut plain = PathBuf::new();
-    for component in path.components() {
-        if component == Component::ParentDir {
-            plain.pop();
-        } else {
-            plain.push(component);
-        }
-    }
-    plain
 }

@@ -57,10 +57,10 @@ fn an_allowed_name_is_reached_in_every_way_with_no_gate(world: &World) {
     world.shell("git clone -q --bare . ../site/shop.git; git -C ../site/shop.git update-server-info");
     let port = server.port;
     let agent = format!(
-        "for way in plain post tunnel socks; do python3 net.py $way Allowed.Test. {port}; done; python3 net.py plain a.wild.test {port}
+        "for way in plain post tunnel socks raw; do python3 net.py $way Allowed.Test. {port}; done; python3 net.py plain a.wild.test {port}
          git clone -q http://allowed.test:{port}/shop.git /tmp/clone; cat /tmp/clone/src/app.txt"
     );
-    assert_eq!(world.run_in_sandbox_as("online", "fetcher", &agent), "hello\nsame\nhello\nhello\nhello\ngood\n");
+    assert_eq!(world.run_in_sandbox_as("online", "fetcher", &agent), "hello\nsame\nhello\nhello\nhello\nhello\ngood\n");
     assert!(server.requests()[0].starts_with("GET /hello HTTP/1.1\r\n"), "{:?}", server.requests());
     let first = world.events("fetcher").into_iter().find(|event| event["kind"] == "connection").unwrap();
     assert_eq!(
@@ -138,6 +138,97 @@ fn an_allowed_name_that_resolves_to_the_host_needs_its_address_named_too(world: 
     assert_eq!((world.checkrein(&["log", "named"]), server.requests().len()), ("hello\n".into(), 1));
 }
 
+fn a_program_that_ignores_the_proxy_gets_the_same_gates_and_denials(world: &World) {
+    let server = serve(world, "[network]\nallow = ['allowed.test:PORT']\ndeny = ['bad.wild.test']");
+    let port = server.port;
+    // The task can still listen on the port that it connects to elsewhere.
+    let agent = format!(
+        "python3 net.py raw new.test {port} 20; python3 net.py raw bad.wild.test {port}; python3 net.py raw 198.18.9.9 {port}
+         python3 -c \"import socket; own = socket.create_server(('', {port})); socket.create_connection(('allowed.test', {port}))\""
+    );
+    let check = format!(
+        "python3 net.py raw new.test {port} | grep hello && python3 net.py raw other.test {port} | grep 'not known'"
+    );
+    world.add("direct", &["--role", "online", "--check", &check], &agent);
+    let (id, gate) = world.wait_for_gate("direct");
+    assert_eq!((text(&gate["subject"]), server.requests().len()), (&*format!("new.test:{port}"), 0));
+    world.checkrein(&["approve", &id]);
+
+    let run = world.wait("direct");
+    let log = world.checkrein(&["log", "direct"]);
+    assert_eq!((text(&run["verdict"]), world.gates_opened("direct").len()), ("verified", 1), "{run:#}\n{log}");
+    assert!(log.starts_with(&"hello\n".repeat(20)) && log.ends_with("Network is unreachable\n"), "{log}");
+    assert_contains(&log, "checkrein: denied a connection to `bad.wild.test`");
+    let denied: Vec<_> = run["denials"].as_array().unwrap().iter().map(|denial| text(&denial["subject"])).collect();
+    assert_eq!(denied, ["bad.wild.test", "other.test"]);
+
+    world.write_config("roles/strict.toml", "[network]\ndefault = 'deny'\nallow = ['allowed.test:1']");
+    let log = world.run_in_sandbox_as("strict", "port", &format!("python3 net.py raw allowed.test {port}"));
+    assert!(log.contains("agent request --host allowed.test") && log.ends_with("Permission denied\n"), "{log}");
+}
+
+fn a_connection_beyond_the_limit_is_refused_and_every_kind_of_lookup_works(world: &World) {
+    let server = serve(world, "[network]\nallow = ['allowed.test']");
+    world.write(
+        "many.py",
+        "import socket, sys\nopened = []
+print(len(socket.getaddrinfo('allowed.test', 1, socket.AF_INET, socket.SOCK_STREAM, 0, socket.AI_ADDRCONFIG)), flush=True)
+try:\n    while len(opened) < 400: opened.append(socket.create_connection(('allowed.test', sys.argv[1])))
+except PermissionError:\n    print(len(opened))",
+    );
+    let log = world.run_in_sandbox_as("online", "many", &format!("python3 many.py {}", server.port));
+    assert_eq!(log, "1\ncheckrein: a sandbox can have only 384 connections open\n384\n");
+}
+
+fn no_dns_query_leaves_for_a_name_that_is_not_allowed(world: &World) {
+    // In a network namespace of the test's own, this server is the host's resolver. It says that no name exists.
+    world.write(
+        "../resolver.py",
+        "import fcntl, socket, struct, subprocess, sys, threading
+server = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+fcntl.ioctl(server, 0x8914, struct.pack('16sH22x', b'lo', 9))
+server.bind(('127.0.0.1', 53))
+def serve():
+    while True:
+        query, client = server.recvfrom(512)
+        print('asked for', query[13:13 + query[12]].decode(), flush=True)
+        server.sendto(query[:2] + b'\\x81\\x83' + query[4:], client)
+threading.Thread(target=serve, daemon=True).start()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)",
+    );
+    world.write("net.py", CLIENT);
+    world.write("../resolv.conf", "nameserver 127.0.0.1\n");
+    world.write_config(
+        "roles/online.toml",
+        "gates.timeout = '1s'\n[network]\nallow = ['allowed.test']\ndeny = ['denied.test']",
+    );
+    world.write(
+        "agent.sh",
+        "for name in allowed denied unanswered; do getent hosts $name.test; python3 net.py raw $name.test 80; done",
+    );
+    let asked = world.shell(
+        "unshare -Urmn sh -ec 'mount --bind ../resolv.conf /etc/resolv.conf
+         python3 ../resolver.py sh -c \"$CHECKREIN run --id work --role online -- sh agent.sh; $CHECKREIN shutdown\"'",
+    );
+    assert!(!asked.is_empty() && asked.lines().all(|line| line == "asked for allowed"), "{asked}");
+    assert_eq!(world.gates_opened("work"), ["unanswered.test:80"]);
+}
+
+fn a_name_with_a_local_address_is_approved_together_with_it(world: &World) {
+    let server = serve(world, "");
+    world.write("../hosts", "127.0.0.1 mirror.test\n");
+    let fetch = format!("python3 net.py plain mirror.test {}", server.port);
+    world.shell_after_mounting(
+        "mount --bind ../hosts /etc/hosts",
+        &format!("$CHECKREIN add --id work --check '{fetch} | grep hello' -- sh -c '{fetch}; touch made'"),
+    );
+    let (id, gate) = world.wait_for_gate("work");
+    assert_eq!(text(&gate["subject"]), format!("mirror.test:{} at 127.0.0.1", server.port));
+    world.checkrein(&["approve", &id]);
+    assert_eq!((text(&world.wait("work")["verdict"]), world.gates_opened("work").len()), ("verified", 1));
+    assert_eq!(world.checkrein(&["log", "work"]), "hello\n");
+}
+
 fn a_granted_host_port_is_reachable_at_the_same_number(world: &World) {
     let server = serve(world, "[network]\nports = [PORT]");
     let fetch = format!("python3 net.py raw localhost {}", server.port);
@@ -200,6 +291,10 @@ as_root_and_as_user!(
     an_allowed_name_is_reached_in_every_way_with_no_gate,
     an_unlisted_name_opens_one_gate_for_twenty_connections,
     a_denied_name_a_raw_socket_and_an_ungranted_port_get_nothing,
+    a_program_that_ignores_the_proxy_gets_the_same_gates_and_denials,
+    a_connection_beyond_the_limit_is_refused_and_every_kind_of_lookup_works,
+    no_dns_query_leaves_for_a_name_that_is_not_allowed,
+    a_name_with_a_local_address_is_approved_together_with_it,
     a_granted_host_port_is_reachable_at_the_same_number,
     two_runs_each_publish_port_3000,
     the_hosts_own_proxy_is_honoured_and_its_login_stays_outside,

@@ -5,3 +5,4 @@ pub mod doctor;
 pub mod init;
 pub mod projects;
 pub mod samples;
+mod trial;

@@ -52,7 +52,7 @@ fn a_list_that_could_be_misread_is_refused_with_the_cause(world: &World) {
         (r#"[{"title": "A", "priority": "must"}]"#, "or one of critical, high, medium, low"),
         (r#"[{"id": 1, "title": "A"}, {"id": "1", "title": "B"}]"#, "two features with the id 1"),
         ("{\"title\": \"A\"}\n{\"title\": \"B\"}", "line 2"),
-        ("- [ ] A", "is not JSON"),
+        ("- [ ] A", "is a Markdown checklist"),
         ("", "is empty"),
     ] {
         world.write("list.json", list);

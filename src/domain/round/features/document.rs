@@ -33,6 +33,9 @@ pub fn parse(text: &str) -> Result<Value, String> {
         ParseErrorKind::NestingDepthExceeded => {
             format!("is nested more than 512 deep, at line {}", error.line_display())
         }
+        _ if text.lines().any(|line| line.trim_start().starts_with("- [")) => {
+            "is a Markdown checklist, and must be JSON: [{\"description\": \"…\", \"passes\": false}]".into()
+        }
         _ => format!("is not JSON: {error}"),
     })
 }

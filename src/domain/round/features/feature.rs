@@ -12,7 +12,7 @@ pub const KEYS: [&str; 8] = ["id", "priority", "description", "steps", "check", 
 /// The keys that may describe a feature. The first that has text is its description.
 const DESCRIPTION_KEYS: [&str; 7] = ["description", "title", "name", "summary", "feature", "story", "task"];
 /// The keys that list the features which must pass first, in the form that `marks::normalize` gives them.
-const DEPENDENCY_KEYS: [&str; 4] = ["dependencies", "dependson", "deps", "blockedby"];
+const DEPENDENCY_KEYS: [&str; 6] = ["requires", "prerequisites", "dependencies", "dependson", "deps", "blockedby"];
 /// The keys by whose values, besides the id, one feature may refer to another.
 const NAME_KEYS: [&str; 5] = ["name", "title", "key", "feature_id", "task_id"];
 /// The words that a list may use instead of the priorities 0 to 3.
@@ -93,7 +93,11 @@ impl Feature {
     /// Returns the names of what this feature depends on. They need not be features: some lists name libraries here.
     pub(super) fn dependencies(&self) -> impl Iterator<Item = String> {
         let lists = self.fixed_keys.iter().filter(|(key, _)| DEPENDENCY_KEYS.contains(&marks::normalize(key).as_str()));
-        lists.flat_map(|(_, names)| string_list(Some(names)))
+        let items = lists.flat_map(|(_, names)| names.as_array().map_or(std::slice::from_ref(names), Vec::as_slice));
+        // Some tools describe each dependency with an object.
+        let name =
+            |item: &Value| ["depends_on_id", "id", "name"].iter().find_map(|key| item.get(key)).map(plain_string);
+        items.flat_map(move |item| name(item).map_or_else(|| string_list(Some(item)), |name| vec![name]))
     }
 
     /// Returns the feature's id and the start of its description, on one line.
@@ -136,7 +140,10 @@ fn require_no_hidden_progress(keys: &Map<String, Value>) -> Result<(), String> {
         if LIST_KEYS.contains(&key.as_str()) && value.get(0).is_some_and(Value::is_object) {
             return Err(format!("that is a group with its own list under {key:?}, and the list must be flat"));
         }
-        if marks::is_done_word(value) && !DESCRIPTION_KEYS.contains(&key.as_str()) {
+        let is_time_of_completion =
+            marks::normalize(key).strip_suffix("at").is_some_and(|word| marks::is_done_word(&word.into()));
+        let says_done = marks::is_done_word(value) || (is_time_of_completion && !string_list(Some(value)).is_empty());
+        if says_done && !DESCRIPTION_KEYS.contains(&key.as_str()) {
             let key = text::shorten(key, 40);
             return Err(format!("whose {key:?} is {value}, and which has no \"passes\" to say whether it is finished"));
         }

@@ -8,8 +8,19 @@ use crate::domain::text;
 // Keys and words are compared with these lists in the form that `normalize` gives them.
 const STATUS_KEYS: [&str; 2] = ["status", "state"];
 /// The words for a finished feature. Each may be the value of a status, or the key of a flag.
-const DONE_WORDS: [&str; 10] =
-    ["done", "complete", "completed", "finished", "implemented", "verified", "pass", "passed", "passes", "passing"];
+const DONE_WORDS: [&str; 11] = [
+    "checked",
+    "done",
+    "complete",
+    "completed",
+    "finished",
+    "implemented",
+    "verified",
+    "pass",
+    "passed",
+    "passes",
+    "passing",
+];
 const OPEN_WORDS: [&str; 22] = [
     "",
     "todo",

@@ -167,7 +167,7 @@ impl AgentMonitor<'_> {
             checks: self.job.current_spec()?.checks.into_iter().filter(Check::is_for_agent).collect(),
             deliverables: findings.deliverables,
             env: self.env.clone(),
-            directory: task.project.clone(),
+            directory: task.checks_directory(),
         };
         rounds::adjust_agent_checks(self.job, &self.base, change, &mut plan)?;
         Ok(plan)

@@ -19,6 +19,9 @@ use crate::sandbox::syscalls::listener::HeldSyscall;
 /// The most names of programs that are remembered for one check.
 const MAX_PROGRAMS_OF_CHECK: usize = 10_000;
 
+/// The most programs that are remembered as being on the host and not in the sandbox.
+const MAX_MISSING_PROGRAMS: usize = 100;
+
 impl Filter {
     /// Judges an exec call. Answers it and returns `None`, unless it must be denied or the user must be asked.
     pub fn judge_exec(&self, call: HeldSyscall) -> Option<BlockedCall> {
@@ -140,6 +143,14 @@ impl Filter {
     fn fail_unreadable_call(&self, call: &HeldSyscall, error: &InspectError) {
         let errno: Errno = match error {
             InspectError::CallWouldFail(errno) => return call.fail(*errno),
+            InspectError::NoSuchProgram(path, errno) => {
+                // A search of the PATH tries many paths that the host does not have either.
+                let mut missing = lock(&self.missing_programs);
+                if missing.len() < MAX_MISSING_PROGRAMS && !missing.contains(path) && path.is_file() {
+                    missing.push(path.clone());
+                }
+                return call.fail(*errno);
+            }
             InspectError::NoAccess(errno) => *errno,
         };
         let Some(caller) = caller_of(call) else { return };

@@ -7,6 +7,7 @@ mod marks;
 mod own_programs;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Instant;
@@ -46,6 +47,8 @@ pub struct Filter {
     last_call: Mutex<Instant>,
     own_programs: Mutex<OwnPrograms>,
     current_check: Mutex<Option<WatchedCheck>>,
+    /// The programs that could not be started, although the host has them.
+    missing_programs: Mutex<Vec<PathBuf>>,
     /// Where connections to the placeholder addresses of the sandbox's DNS server are sent.
     direct_connections: OnceLock<UnboundedSender<ConnectCall>>,
     /// Delays the agent's model calls while a gate is open.
@@ -91,6 +94,7 @@ impl Filter {
             last_call: Mutex::new(Instant::now()),
             own_programs: Mutex::new(OwnPrograms::of(&job.task)),
             current_check: Mutex::default(),
+            missing_programs: Mutex::default(),
             direct_connections: OnceLock::new(),
             holds: ModelHolds::default(),
             exits: exits::ExitWatcher::start(job.event_writer.clone()).cannot("watch how commands end")?,
@@ -145,6 +149,11 @@ impl Filter {
     /// means that the sandbox runs without the filter, and the result is then `None`.
     pub fn programs_of_check(&self) -> Option<BTreeSet<String>> {
         lock(&self.current_check).take().map(|check| check.programs).filter(|programs| !programs.is_empty())
+    }
+
+    /// Returns the programs that the host has and that could not be started since the last call of this method.
+    pub fn take_missing_programs(&self) -> Vec<PathBuf> {
+        std::mem::take(&mut lock(&self.missing_programs))
     }
 
     /// Adds a denial to the run, unless it is that of a hidden check, because the next agent is told of a run's denials.

@@ -62,7 +62,7 @@ impl Job {
                 Vec::new()
             };
             if !self.is_operation || run.stage() == Some(Stage::Undone) {
-                lessons::suggest_lesson(store, &self.task, &run)?;
+                lessons::suggest_lesson(&self.paths, store, &self.task, &run)?;
             }
             automatic::start_due_applies(store, &self.task)?;
             Ok(reviewers)

@@ -21,7 +21,8 @@ use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, RunKey};
-use crate::domain::task::{Task, TaskSpec};
+use crate::domain::task::{Submitter, Task, TaskSpec};
+use crate::domain::toolchain::Toolchain;
 use crate::engine::control::kill;
 use crate::engine::evidence::event_writer::EventWriter;
 use crate::engine::ipc::keys::Secrets;
@@ -71,6 +72,7 @@ pub struct Job {
     /// Whether the user requested that operation. Such an operation may proceed after the kill switch.
     is_user_requested: bool,
     secrets: OnceCell<Secrets>,
+    toolchains: OnceCell<Vec<Toolchain>>,
     last_settings: RefCell<Option<Settings>>,
     progress_notifier: ProgressNotifier,
     /// The run's base, once it has been created or loaded.
@@ -105,6 +107,13 @@ impl Job {
         Self::open_for_thread(EventWriter::start(&paths, key)?, paths, key, RunnerThread::Main)
     }
 
+    /// Replaces the stored task's submitter, for a job that runs in the user's own process.
+    pub fn with_submitter(mut self, submitter: Submitter) -> Result<Self> {
+        self.task.submitter = submitter;
+        self.project = Project::for_task(&self.paths, &self.task)?;
+        Ok(self)
+    }
+
     /// Opens a second job for the thread that carries out the user's operations while the agent works.
     pub fn for_live_apply(&self) -> Result<Self> {
         self.for_thread(self.event_writer.clone(), RunnerThread::LiveApply)
@@ -114,6 +123,7 @@ impl Job {
         let job = Self::open_for_thread(event_writer, self.paths.clone(), self.key, thread)?;
         Ok(Self {
             secrets: self.secrets.clone(),
+            toolchains: self.toolchains.clone(),
             mount_strategy: self.mount_strategy.clone(),
             last_settings: self.last_settings.clone(),
             ..job
@@ -153,6 +163,7 @@ impl Job {
             switches: Switches::allocate(&paths)?,
             mount_strategy: Cell::default(),
             secrets: OnceCell::new(),
+            toolchains: OnceCell::new(),
             last_settings: RefCell::default(),
             progress_notifier: ProgressNotifier::start(&paths).cannot("report the run's progress")?,
             base: OnceCell::new(),

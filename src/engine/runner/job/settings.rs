@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Job;
+use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
+use crate::config::toolchains;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::queue::BlockReason;
+use crate::domain::toolchain::Toolchain;
 use crate::engine::ipc::keys::{self, Secrets};
 use crate::error::{Error, Result};
 use crate::secrets;
@@ -49,6 +52,15 @@ impl Job {
             }
             std::thread::sleep(CONFIG_POLL_INTERVAL);
         }
+    }
+
+    /// Returns the definitions of the toolchains, as they were when the job first needed them.
+    pub fn toolchains(&self) -> Result<&[Toolchain]> {
+        if let Some(loaded) = self.toolchains.get() {
+            return Ok(loaded);
+        }
+        let loaded = toolchains::load_all(&DefinitionLibrary::open(&self.paths, &self.task.project))?;
+        Ok(self.toolchains.get_or_init(|| loaded))
     }
 
     /// Returns the values of the task's secret variables. A scheduler that was restarted after it admitted the run has

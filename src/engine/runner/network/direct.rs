@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
 
+use super::MAX_CONNECTIONS;
 use super::authorizer::RoleAuthorizer;
 use crate::policy::hosts::rule::{CanonicalHost, Destination};
 use crate::proxy::dial::{DialError, DialPurpose};
@@ -38,9 +39,12 @@ impl DirectConnections {
     /// Serves each of the `calls`. Each connection takes one of the `permits`.
     pub async fn serve(self, mut calls: UnboundedReceiver<ConnectCall>, permits: Arc<Semaphore>) {
         let connections = Arc::new(self);
-        while let Some(call) = calls.recv().await
-            && let Ok(permit) = permits.clone().acquire_owned().await
-        {
+        while let Some(call) = calls.recv().await {
+            // Waiting for a permit could take for ever, if the caller's own thread is the one that closes connections.
+            let Ok(permit) = permits.clone().try_acquire_owned() else {
+                call.call.deny(format!("checkrein: a sandbox can have only {MAX_CONNECTIONS} connections open\n"));
+                continue;
+            };
             let connections = connections.clone();
             tokio::spawn(async move {
                 let held = call.call.clone();

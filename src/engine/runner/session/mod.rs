@@ -30,7 +30,7 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::Gateway;
 use crate::gateway::holds::ModelHolds;
 use crate::os::thread;
-use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, Sandbox, SandboxAccess, SandboxCommand};
+use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, MountTable, Sandbox, SandboxAccess, SandboxCommand};
 use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
 
@@ -78,8 +78,11 @@ impl<'a> SandboxSession<'a> {
     pub fn start(job: &'a Job, spec: &SandboxSpec<'_>) -> Result<Self> {
         let settings = job.settings()?;
         let hooks = HostHooksGuard::start(job)?;
-        let (overlay, sandbox, SandboxAccess { listener, meter, project, network }) =
+        let (overlay, sandbox, SandboxAccess { listener, meter, project, network, problems }) =
             spec.build(job, &settings, &hooks)?;
+        for problem in problems {
+            job.record_run_note(problem);
+        }
         // A kill raises its flag file and then reads this pid file. `run_and_supervise` reads the flag file after this
         // write, so at least one of them sees the other.
         job.live_directory.record_sandbox(job.runner_thread, sandbox.init).cannot("record the sandbox's process")?;
@@ -137,6 +140,10 @@ impl<'a> SandboxSession<'a> {
     /// Returns the environment that commands get inside the sandbox.
     pub fn env(&self) -> &BTreeMap<String, String> {
         &self.sandbox.env
+    }
+
+    pub fn mounts(&self) -> Arc<MountTable> {
+        self.sandbox.mounts.clone()
     }
 
     /// Returns the directory on the host that holds what the sandbox writes in the project.
@@ -219,7 +226,7 @@ impl<'a> SandboxSession<'a> {
         }
         self.run_and_supervise(
             Event::Step { name: "agent".into(), command },
-            launch,
+            SandboxCommand { directory: Some(task.agent_directory()), ..launch },
             CommandStdio::Terminal,
             task.budget(),
         )

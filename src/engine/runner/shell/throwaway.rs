@@ -4,7 +4,9 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
+use crate::config::toolchains;
 use crate::domain::change::CarriedChange;
 use crate::domain::run::Run;
 use crate::domain::task::Task;
@@ -43,12 +45,15 @@ pub fn open(
     rebuilder.merge_into(&mut base, &store.change(run.key)?, &mut merge_report)?;
     let sandbox_dir = files.directory.join("shell");
     let filtering = Settings::load(paths)?.filter;
+    let toolchains = toolchains::load_all(&DefinitionLibrary::open(paths, &task.project))?;
     let start = |strategy| {
         let overlay = Overlay::create(&sandbox_dir, &files.project, &base, &[], strategy)?;
         let view = SandboxView {
             paths,
             sandbox_dir: &sandbox_dir,
             project: &task.project,
+            directory: &task.agent_directory(),
+            toolchains: &toolchains,
             layers: &overlay.layers,
             object_stores: base.object_stores(),
             submitter: &task.submitter,
@@ -58,6 +63,7 @@ pub fn open(
             variables: [("CHECKREIN_RUN".into(), task.run_id(run.number))].into(),
             terminal: Some(terminal),
             agent_socket: None,
+            may_reach_hosts: false,
             pause_flags: Vec::new(),
         };
         Sandbox::start(&view).map_err(Error::from)

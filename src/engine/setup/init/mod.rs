@@ -1,35 +1,45 @@
-//! The `init` command: examines a project, offers to grant what its tasks need, and writes its defaults and its role.
+//! The `init` command: examines a project, offers to grant what its tasks need, writes its defaults and its role, and tries
+//! them in a sandbox.
 
+mod files;
+mod outside;
 mod packages;
+mod registries;
+pub mod trial;
 
 use std::fs;
-use std::io::Write;
-use std::path::PathBuf;
+use std::path::Path;
 
-use toml_edit::{Array, Value};
-
+pub use self::files::{ProjectSetup, write};
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
-use crate::config::toolchains::{self, DetectedToolchain};
+use crate::config::settings::Settings;
 use crate::config::trust::DEFAULTS_FILE;
-use crate::config::{agent, project, role, task};
+use crate::config::{agent, project, role, toolchains};
 use crate::domain::path::RelPath;
-use crate::domain::role::{Role, Rule};
-use crate::domain::text;
+use crate::domain::role::Role;
+use crate::domain::task::Submitter;
+use crate::domain::toolchain::Toolchain;
 use crate::engine::agents::AgentResolver;
 use crate::engine::tasks::submitter;
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, Result};
 use crate::policy::files::FilePolicy;
 use crate::workspace::git::GitRepository;
+use crate::workspace::toolchains::detect::{DetectedToolchain, Detector};
 
 const ROLE_FILE: &str = "roles/coder.toml";
 
 /// What `init` found in a project.
 pub struct ProjectSurvey {
-    pub toolchains: Vec<DetectedToolchain>,
+    /// The toolchains that the project may use, in one list for each ecosystem. Each list starts with the best.
+    pub alternatives: Vec<Vec<DetectedToolchain>>,
+    /// The directory in which the commands run, relative to the project's root.
+    pub dir: String,
     /// The installed agents, with the default one first.
     pub agents: Vec<String>,
     pub offers: Vec<GrantOffer>,
+    /// A sentence about each file or look-up that gave no answer.
+    pub warnings: Vec<String>,
     /// The role that the project's role starts from.
     inherited: Role,
 }
@@ -39,9 +49,10 @@ pub struct GrantOffer {
     pub question: String,
     pub if_yes: String,
     pub if_no: String,
-    /// Whether approving gives tasks no secret, and no access to this machine beyond the user's own settings.
+    /// Whether approving gives tasks no secret, and no access to this machine beyond the user's own settings and the
+    /// project's own dependencies.
     pub is_safe: bool,
-    pub grant: RoleGrant,
+    pub grants: Vec<RoleGrant>,
 }
 
 /// One entry that `init` can add to the project's role.
@@ -49,19 +60,74 @@ pub struct GrantOffer {
 pub enum RoleGrant {
     /// A hidden file of the project that tasks may see.
     Show(String),
-    /// A file of the host that tasks may read.
+    /// A path of the host that tasks may read.
     File(String),
+    /// A directory of the host that tasks may read and write. The writes are thrown away.
+    Overlay(String),
     Variable(String),
     Host(String),
     Port(u16),
 }
 
-/// Examines the project. Fails if it has been set up already.
-pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<ProjectSurvey> {
-    let root = &library.project;
+/// What the parts of a survey work with.
+struct SurveyContext<'a> {
+    paths: &'a Paths,
+    project: &'a Path,
+    settings: Settings,
+    submitter: Submitter,
+    toolchains: Vec<Toolchain>,
+    inherited: Role,
+    /// The files that git tracks, or `None` if git cannot say.
+    tracked: Option<TrackedFiles>,
+}
+
+type TrackedFiles = std::collections::BTreeSet<RelPath>;
+
+/// Examines the project. Fails if it has been set up already. `dir` is the directory that the user has named, if any.
+pub fn survey(paths: &Paths, library: &DefinitionLibrary, dir: Option<String>) -> Result<ProjectSurvey> {
+    let project = &library.project;
+    project::check_usable(project, submitter::plain_submitter().home(), paths)?;
+    require_no_setup(library)?;
+    let inherited = role::load(library, role::DEFAULT)?;
+    let toolchains = toolchains::load_all(library)?;
+    let submitter = submitter::with_environment(&submitter::for_project(project)?, &inherited, &toolchains);
+    let tracked = GitRepository::open(project, &submitter).and_then(|repository| repository.tracked(None).ok());
+    let tracked = tracked.map(|files| files.into_iter().collect());
+    let context =
+        SurveyContext { paths, project, settings: Settings::load(paths)?, submitter, toolchains, inherited, tracked };
+
+    let detector = Detector::new(&context.toolchains, &context.submitter);
+    let has_tests = |directory: &Path| detector.in_directory(directory).iter().any(|list| list[0].test.is_some());
+    // In a monorepo whose root has no tests of its own, the user means the package in which they are.
+    let current =
+        || project::current_subdirectory(project).filter(|dir| !has_tests(project) && has_tests(&project.join(dir)));
+    let dir = dir.or_else(current).unwrap_or_default();
+    let directory = project.join(&dir);
+    if !directory.is_dir() {
+        return Err(
+            Error::usage(format!("the project has no directory {dir}")).hint("give a path from the project's root")
+        );
+    }
+    let alternatives = detector.alternatives(&directory);
+
+    let mut warnings = detector.problems();
+    let mut offers = hidden_file_offers(&context, &dir)?;
+    offers.extend(outside::offers(&context)?);
+    offers.extend(packages::offers(&context, &directory, &alternatives, &mut warnings));
+    let agents = installed_agents(paths, library, &context.submitter);
+    Ok(ProjectSurvey { alternatives, dir, agents, offers, warnings, inherited: context.inherited })
+}
+
+/// Returns the best toolchain of each ecosystem that the project uses, to suggest a command. A definition that cannot be
+/// loaded gives no suggestion here, and is reported when a task is added.
+pub fn detect_toolchains(library: &DefinitionLibrary) -> Vec<DetectedToolchain> {
+    let toolchains = toolchains::load_all(library).unwrap_or_default();
+    let submitter = submitter::with_environment(&Submitter::default(), &Role::default(), &toolchains);
+    Detector::new(&toolchains, &submitter).best(&library.project)
+}
+
+fn require_no_setup(library: &DefinitionLibrary) -> Result<()> {
     let files = &library.project_files;
-    let submitter = submitter::plain_submitter();
-    project::check_usable(root, submitter.home(), paths)?;
     if let Some(name) = [DEFAULTS_FILE, ROLE_FILE].into_iter().find(|name| files.files.contains_key(*name)) {
         let fix = if files.are_trusted() {
             "edit it, and run `checkrein trust`"
@@ -73,136 +139,59 @@ pub fn survey(paths: &Paths, library: &DefinitionLibrary) -> Result<ProjectSurve
             .hint("or remove it, to start again"));
     }
     // Trust covers all of the project's files together, and the user will have seen only those that `init` writes.
-    if let Some(warning) = files.warning() {
-        return Err(Error::refused(warning).hint("then run `checkrein init` again"));
+    match files.warning() {
+        Some(warning) => Err(Error::refused(warning).hint("then run `checkrein init` again")),
+        None => Ok(()),
     }
+}
 
+fn installed_agents(paths: &Paths, library: &DefinitionLibrary, submitter: &Submitter) -> Vec<String> {
     let resolver = AgentResolver { paths, library, consent: &|_| false };
-    let inherited = role::load(library, role::DEFAULT)?;
-    let default_agent = resolver.default_agent(&submitter).ok();
+    let default_agent = resolver.default_agent(submitter).ok();
     let mut agents = library.names(&agent::AGENTS);
     agents.retain(|name| {
-        resolver.installed(name, &submitter).is_ok()
+        resolver.installed(name, submitter).is_ok()
             && (name != agent::BUILTIN_AGENT || Some(name) == default_agent.as_ref())
     });
     agents.sort_by_key(|name| Some(name) != default_agent.as_ref());
+    agents
+}
 
-    let policy = FilePolicy::new(&inherited)?;
-    let detected = toolchains::detect(root);
-    // Without the list, `init` merely asks about a tracked .env file too.
-    let tracked =
-        GitRepository::open(root, &submitter).and_then(|repository| repository.tracked(None).ok()).unwrap_or_default();
-    let names =
-        fs::read_dir(root).into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let is_plain = |name: &String| name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let mut hidden: Vec<_> =
-        names.filter(|name| name.starts_with(".env") && is_plain(name) && root.join(name).is_file()).collect();
-    hidden.retain(|name| policy.hides(&RelPath::new(name), false, tracked.contains(&RelPath::new(name))));
-    hidden.sort();
-    let show = |name: String| GrantOffer {
-        question: format!("Show {name} to tasks?"),
+/// Offers to show each `.env` file that the role hides, at the root and in `dir`.
+fn hidden_file_offers(context: &SurveyContext<'_>, dir: &str) -> Result<Vec<GrantOffer>> {
+    let policy = FilePolicy::new(&context.inherited)?;
+    let mut hidden = std::collections::BTreeSet::new();
+    for directory in [RelPath::root(), RelPath::new(dir)] {
+        let entries = fs::read_dir(context.project.join(directory.as_path())).into_iter().flatten().flatten();
+        let files =
+            entries.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b".env") && entry.path().is_file());
+        hidden.extend(files.map(|entry| directory.join(entry.file_name())));
+    }
+    let is_plain =
+        |path: &RelPath| path.as_bytes().iter().all(|byte| byte.is_ascii_alphanumeric() || b"._-/".contains(byte));
+    // Without git's list, `init` merely asks about a tracked .env file too.
+    let is_tracked = |path: &RelPath| context.tracked.as_ref().is_some_and(|tracked| tracked.contains(path));
+    hidden.retain(|path| is_plain(path) && policy.hides(path, false, is_tracked(path)));
+    let offer = |path: RelPath| GrantOffer {
+        question: format!("Show {path} to tasks?"),
         if_yes: "an agent can read the secrets in it, and so send them to its model".into(),
         if_no: "tests and servers that need it fail in the sandbox".into(),
         is_safe: false,
-        grant: RoleGrant::Show(format!("/{name}")),
+        grants: vec![RoleGrant::Show(format!("/{path}"))],
     };
-    let offers = hidden.into_iter().map(show).chain(packages::offers(root, &submitter, &detected)).collect();
-    Ok(ProjectSurvey { toolchains: detected, agents, offers, inherited })
+    Ok(hidden.into_iter().map(offer).collect())
 }
 
-/// Writes both files and trusts them, or leaves neither. Returns their paths.
-pub fn write(
-    paths: &Paths,
-    library: &DefinitionLibrary,
-    survey: &ProjectSurvey,
-    granted: &[RoleGrant],
-) -> Result<[PathBuf; 2]> {
-    let directory = library.project.join(".checkrein");
-    if let Some(link) = [directory.clone(), directory.join("roles")].iter().find(|path| path.is_symlink()) {
-        return Err(Error::refused(format!("{} is a link", link.display())).hint("remove it"));
-    }
-    let files = [
-        (directory.join(DEFAULTS_FILE), defaults(survey)),
-        (directory.join(ROLE_FILE), project_role(&survey.inherited, granted)),
-    ];
-    let mut created = Vec::new();
-    let mut write = || {
-        fs::create_dir_all(directory.join("roles")).cannot(format_args!("make {}", directory.display()))?;
-        for (path, text) in &files {
-            let mut file = fs::File::create_new(path).cannot(format_args!("write {}", path.display()))?;
-            created.push(path);
-            file.write_all(text.as_bytes()).cannot(format_args!("write {}", path.display()))?;
-        }
-        let mut library = DefinitionLibrary::open(paths, &library.project);
-        let unseen: Vec<_> = library
-            .project_files
-            .changed()
-            .into_iter()
-            .filter(|name| ![DEFAULTS_FILE, ROLE_FILE].contains(name))
-            .collect();
-        if unseen.iter().any(|name| library.project_files.files.contains_key(*name)) {
-            return Err(Error::refused(format!("{} appeared in .checkrein/ meanwhile", text::short_list(&unseen))));
-        }
-        library.project_files.assume_trusted()?;
-        if let Some(source) = library.project_files.trusted(DEFAULTS_FILE) {
-            task::check_defaults(source, &library)?;
-        }
-        library.project_files.save_trust()
-    };
-    if let Err(error) = write() {
-        for path in created {
-            // The first error is the one to report.
-            let _ = fs::remove_file(path);
-        }
-        return Err(error);
-    }
-    Ok(files.map(|(path, _)| path))
-}
-
-/// Returns the text of the project's task defaults.
-fn defaults(survey: &ProjectSurvey) -> String {
-    let mut text =
-        "# Every task in this project starts from these keys. After an edit, run `checkrein trust`.\n\n".to_owned();
-    if let Some(agent) = survey.agents.first() {
-        text += &format!("agent = {}\n", Value::from(agent));
-    }
-    let setup: Vec<_> = survey.toolchains.iter().filter_map(|toolchain| toolchain.setup.clone()).collect();
-    if !setup.is_empty() {
-        text += &format!("setup = {}\n", Value::from(setup.join(" && ")));
-    }
-    let tests: Vec<_> = survey.toolchains.iter().filter_map(|toolchain| toolchain.test.as_ref()).collect();
-    if tests.is_empty() {
-        text += "\n# Nothing is verified without a check:\n# [[check]]\n# run = \"make test\"\n";
-    }
-    for line in tests {
-        text += &format!("\n[[check]]\nrun = {}\n", Value::from(line));
-    }
-    text
-}
-
-/// Returns the text of the project's role. Its lists replace the inherited ones, so they repeat the inherited entries.
-fn project_role(inherited: &Role, granted: &[RoleGrant]) -> String {
-    let texts = |rules: &[Rule]| rules.iter().map(|rule| Value::from(&rule.text)).collect::<Vec<_>>();
-    let mut env: Vec<Value> = inherited.env.iter().map(Value::from).collect();
-    let mut show = texts(&inherited.files.show);
-    let mut host = texts(&inherited.files.host);
-    let mut allow = texts(&inherited.network.allow);
-    let mut ports: Vec<Value> = inherited.network.ports.iter().map(|port| i64::from(*port).into()).collect();
-    for grant in granted {
-        match grant {
-            RoleGrant::Variable(name) => env.push(name.into()),
-            RoleGrant::Show(pattern) => show.push(pattern.into()),
-            RoleGrant::File(path) => host.push(path.into()),
-            RoleGrant::Host(rule) => allow.push(rule.into()),
-            RoleGrant::Port(port) => ports.push(i64::from(*port).into()),
+impl RoleGrant {
+    /// Returns the role's key that the entry goes under, and the entry.
+    pub fn entry(&self) -> (&'static str, toml_edit::Value) {
+        match self {
+            Self::Show(pattern) => ("files.show", pattern.into()),
+            Self::File(path) => ("files.host", path.into()),
+            Self::Overlay(path) => ("files.overlay", path.into()),
+            Self::Variable(name) => ("env", name.into()),
+            Self::Host(rule) => ("network.allow", rule.into()),
+            Self::Port(port) => ("network.ports", i64::from(*port).into()),
         }
     }
-    let [env, show, host, allow, ports] = [env, show, host, allow, ports].map(Array::from_iter);
-    format!(
-        "# This project's version of the default role. Every other role here starts from it.\n\
-         # After an edit, run `checkrein trust`.\n\n\
-         # Variables that are passed in.\nenv = {env}\n\n\
-         [files]\n# Hidden files that a task may see.\nshow = {show}\n# Files of this machine that a task may read.\nhost = {host}\n\n\
-         [network]\n# Hosts that a task reaches without asking.\nallow = {allow}\n# Ports of this machine's loopback that a task reaches.\nports = {ports}\n"
-    )
 }
