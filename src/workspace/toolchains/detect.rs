@@ -37,7 +37,7 @@ pub struct DetectedToolchain {
 pub struct Detector<'a> {
     toolchains: &'a [Toolchain],
     submitter: &'a Submitter,
-    /// The files that could not be read or parsed, each with the cause.
+    /// The files and directories that could not be used, each with the cause.
     problems: RefCell<BTreeSet<String>>,
     /// The manifest that has changed, relative to the directory that is examined. It is the value `changed`.
     changed: String,
@@ -138,6 +138,23 @@ impl<'a> Detector<'a> {
                 examined.push(entry.into_path());
             }
         }
+        self.without_unusable_packages(found)
+    }
+
+    /// Leaves out each subdirectory whose tool is not installed, provided that another one can be tested. Such a check
+    /// would reject every change.
+    fn without_unusable_packages(&self, mut found: Vec<Vec<DetectedToolchain>>) -> Vec<Vec<DetectedToolchain>> {
+        if !found.iter().any(|list| list[0].test.is_some() && list[0].missing_program.is_none()) {
+            return found;
+        }
+        found.retain(|list| {
+            let DetectedToolchain { subdirectory, missing_program, .. } = &list[0];
+            let Some(program) = missing_program.as_ref().filter(|_| !subdirectory.is_empty()) else { return true };
+            self.problems
+                .borrow_mut()
+                .insert(format!("{subdirectory} gets no check, because {program} is not installed"));
+            false
+        });
         found
     }
 

@@ -4,6 +4,7 @@ use crate::support::*;
 
 as_root_and_as_user!(
     each_toolchain_is_known_by_its_files,
+    a_package_whose_tool_is_missing_gets_no_check,
     an_installed_tool_and_an_existing_environment_are_preferred,
     the_yes_flag_takes_the_safe_choices_and_every_task_inherits_them,
     each_offer_is_asked_with_its_consequences,
@@ -44,7 +45,13 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
             "pnpm",
             &[("package.json", "{}"), ("pnpm-workspace.yaml", ""), ("pnpm-lock.yaml", "")],
             "CI=1 pnpm install",
-            "pnpm -r test",
+            "CI=1 pnpm -r test",
+        ),
+        (
+            "watcher",
+            &[("package.json", r#"{"scripts": {"test": "vitest"}}"#)],
+            "npm install --no-package-lock",
+            "CI=1 npm test",
         ),
         ("yarn", &[("package.json", tested), ("yarn.lock", "")], "yarn install --frozen-lockfile", "yarn test"),
         ("bun", &[("package.json", "{}"), ("bun.lock", "")], "bun install --frozen-lockfile", "bun test"),
@@ -91,6 +98,13 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
     ] {
         assert_eq!(detected(world, name, files), (setup.into(), check.into()), "{name}");
     }
+}
+
+fn a_package_whose_tool_is_missing_gets_no_check(world: &World) {
+    install_stand_ins(world, "go");
+    world.write_config("toolchains/dotnet.toml", "program = 'dotnet-that-is-not-installed'");
+    let files = [("api/go.mod", "module shop"), ("admin/Shop.sln", "")];
+    assert_eq!(detected(world, "mixed", &files).1, "cd api && go test ./...");
 }
 
 fn an_installed_tool_and_an_existing_environment_are_preferred(world: &World) {

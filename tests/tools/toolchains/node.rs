@@ -49,11 +49,8 @@ fn pnpm(world: &World) {
 
 fn yarn(world: &World) {
     let registry = write_project(world, &["node/bin"]);
-    world.write(
-        world.home.join(".yarnrc"),
-        format!("registry \"http://{}/npm/\"\ndisable-self-update-check true\n", registry.host),
-    );
-    world.shell("yarn add left; yarn test");
+    world.write(world.home.join(".yarnrc"), format!("registry \"http://{}/npm/\"\n", registry.host));
+    world.shell("export YARN_DISABLE_SELF_UPDATE_CHECK=true; yarn add left; yarn test");
     init(world, "yarn test");
     assert_cold_task_is_verified(world, &registry, "node_modules ~/.cache/yarn", "left.tgz");
 }

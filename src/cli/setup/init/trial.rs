@@ -159,6 +159,14 @@ impl InitSession {
             }
         }
         fixes.extend(result.notes.iter().cloned());
+        let has_known_cause = !fixes.is_empty() || !result.denials.is_empty();
+        let has_failed = !result.steps().all(TrialStep::has_passed);
+        let declined = self.declined.iter().filter(|_| has_failed).map(RoleGrant::entry);
+        let (declined_files, declined_others): (Vec<_>, Vec<_>) =
+            declined.filter(|(key, _)| !key.starts_with("network")).partition(|(key, _)| *key == "files.host");
+        let advise = |(key, entry)| format!("if the commands need {entry}, add it to {key} in {role}");
+        // A tool that lacks its settings goes to its default registry, so a denied host may be only a symptom.
+        fixes.extend(declined_files.into_iter().map(advise));
         let hosts = result.denied_hosts();
         for host in &hosts {
             fixes.push(format!("it could not reach {host}; add \"{host}\" to network.allow in {role}"));
@@ -176,23 +184,22 @@ impl InitSession {
                 fixes.push(format!(
                     "`{command}` found no tests; put the command that you use in .checkrein/project.toml"
                 ));
-            } else if step.result.exit_code == Some(127) && fixes.is_empty() {
+            } else if step.result.exit_code == Some(127) && !has_known_cause {
                 fixes.push(format!(
                     "`{command}` needs a program that is not installed; install the project's dependencies"
                 ));
             }
         }
-        if !result.steps().all(TrialStep::has_passed) {
-            for (key, entry) in
-                self.declined.iter().map(RoleGrant::entry).filter(|(key, _)| !key.starts_with("network"))
-            {
-                fixes.push(format!("if the commands need {entry}, add it to {key} in {role}"));
-            }
+        fixes.extend(declined_others.into_iter().map(advise));
+        if has_failed && self.setup.toolchains.iter().filter(|toolchain| !toolchain.subdirectory.is_empty()).count() > 1
+        {
+            fixes.push("to work on one package only, remove .checkrein/ and run `checkrein init --dir DIR`".into());
         }
         if fixes.is_empty() && !result.works() {
             fixes.push(
                 "run that command in your own shell. If it fails there too, correct it in .checkrein/project.toml. If it \
-                 passes, it may need one of your variables (env) or a local server (network.ports) in the role"
+                 passes, it may need a build step in the set-up, or one of your variables (env) or a local server \
+                 (network.ports) in the role"
                     .into(),
             );
         }
@@ -235,6 +242,9 @@ fn describe(step: &TrialStep) -> String {
         Some(tests) if tests.passed + tests.failed == 0 => ", no tests found".into(),
         Some(tests) if tests.failed > 0 => {
             format!(", {} of {} fail", tests.failed, text::count(tests.passed + tests.failed, "test"))
+        }
+        Some(tests) if tests.skipped > 0 => {
+            format!(", {}, {} skipped", text::count(tests.passed, "test"), tests.skipped)
         }
         Some(tests) => format!(", {}", text::count(tests.passed, "test")),
         None if step.has_passed() && result.name != "setup" => ", no test report".into(),
