@@ -1,5 +1,4 @@
-//! The built-in agent's conversation with a model, through the gateway, in OpenAI's Chat API or Anthropic's Messages
-//! API.
+//! The built-in agent's conversation with a model, through the gateway.
 
 use std::time::Duration;
 
@@ -9,6 +8,10 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
+use super::formats::{
+    ChatFormat, ConversationFormat, GeminiFormat, MessagesFormat, Prompt, ReplyCalls, RequestedToolCall,
+    ResponsesFormat, ToolOutcome,
+};
 use super::tools::OfferedTool;
 use crate::domain::model::Api;
 use crate::domain::text;
@@ -16,165 +19,94 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::sandbox::network::GATEWAY_PORT;
 
 const MAX_RESULT_LENGTH: usize = 24_000;
-const MAX_REPLY_TOKENS: u32 = 16_000;
 const MAX_ATTEMPTS: u32 = 4;
 /// The text that replaces an old tool result when the conversation no longer fits in the model's context.
 const DROPPED_RESULT: &str = "[left out, to save room: call the tool again if you need this]";
+/// The phrases with which providers say that a request is too long.
+const TOO_LONG: [&str; 3] = ["context", "too long", "exceeds the maximum number of tokens"];
 
 /// A conversation, with its whole history.
 pub struct ModelChat {
-    api: Api,
-    /// The body of the next request. Its list of tools is set just before it is sent.
-    body: Value,
+    format: &'static dyn ConversationFormat,
+    /// OpenAI's other API, which is tried if the server refuses the first request in a way that calls for it.
+    fallback_format: Option<&'static dyn ConversationFormat>,
+    model: String,
+    system_prompt: &'static str,
+    history: Vec<Value>,
+    /// The tools that the last request offered.
+    last_tools: Value,
     runtime: Runtime,
-    /// How many tool calls the model has made. This numbers the calls that come without a usable id.
-    calls_made: usize,
-}
-
-/// A tool call that the model has asked for.
-pub struct RequestedToolCall {
-    id: String,
-    pub name: String,
-    /// The arguments as a JSON object, or the reason why they are not one.
-    pub arguments: std::result::Result<Value, String>,
+    turns: usize,
 }
 
 impl ModelChat {
-    pub fn new(api: Api, model: &str, system_prompt: &str, brief: &str) -> Result<Self> {
-        let task = json!({ "role": "user", "content": brief });
-        let body = match api {
-            Api::Anthropic => {
-                json!({ "model": model, "max_tokens": MAX_REPLY_TOKENS, "system": system_prompt, "messages": [task] })
-            }
-            _ => json!({ "model": model, "messages": [{ "role": "system", "content": system_prompt }, task] }),
+    pub fn new(api: Api, model: &str, system_prompt: &'static str, brief: &str) -> Result<Self> {
+        let (format, fallback_format): (&dyn ConversationFormat, Option<&dyn ConversationFormat>) = match api {
+            Api::Anthropic => (&MessagesFormat, None),
+            Api::Gemini => (&GeminiFormat, None),
+            Api::OpenAi if needs_responses_api(model) => (&ResponsesFormat, Some(&ChatFormat)),
+            Api::OpenAi => (&ChatFormat, Some(&ResponsesFormat)),
         };
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start the agent")?;
-        Ok(Self { api, body, runtime, calls_made: 0 })
+        let history = vec![format.user_message(brief)];
+        Ok(Self {
+            format,
+            fallback_format,
+            model: model.into(),
+            system_prompt,
+            history,
+            last_tools: Value::Null,
+            runtime,
+            turns: 0,
+        })
     }
 
-    /// Adds `text` as a user message, and tells the server that the next reply must call a tool.
-    pub fn require_tool_call(&mut self, text: &str) {
-        self.body["tool_choice"] =
-            if self.api == Api::Anthropic { json!({ "type": "any" }) } else { json!("required") };
-        self.push(json!({ "role": "user", "content": text }));
+    pub fn add_user_message(&mut self, text: &str) {
+        self.history.push(self.format.user_message(text));
     }
 
     /// Adds the results of the model's tool calls to the history.
     pub fn add_results(&mut self, results: Vec<(RequestedToolCall, std::result::Result<String, String>)>) {
-        let mut blocks = Vec::new();
+        let mut outcomes = Vec::new();
         for (call, result) in results {
             let is_error = result.is_err();
             let output = result.unwrap_or_else(|reason| format!("Error: {reason}"));
-            let content =
-                if output.is_empty() { "(nothing)".into() } else { text::abridge(&output, MAX_RESULT_LENGTH) };
-            if self.api == Api::Anthropic {
-                blocks.push(
-                    json!({ "type": "tool_result", "tool_use_id": call.id, "is_error": is_error, "content": content }),
-                );
-            } else {
-                self.push(json!({ "role": "tool", "tool_call_id": call.id, "content": content }));
-            }
+            let text = if output.is_empty() { "(nothing)".into() } else { text::abridge(&output, MAX_RESULT_LENGTH) };
+            outcomes.push(ToolOutcome { call, text, is_error });
         }
-        // Anthropic's API takes all of the results in one message.
-        if self.api == Api::Anthropic {
-            self.push(json!({ "role": "user", "content": blocks }));
-        }
+        self.history.extend(self.format.result_messages(&outcomes));
     }
 
-    /// Asks the model for its next reply, and returns the tool calls in it. The history gets a repaired copy of the
-    /// reply, because a server would reject a malformed call even from its own model.
+    /// Asks the model for its next reply, and returns the tool calls in it.
     pub fn next_calls(&mut self, tools: &[OfferedTool]) -> Result<Vec<RequestedToolCall>> {
+        let described = tools.iter().map(|tool| json!([tool.name, tool.description, tool.schema])).collect();
+        if std::mem::replace(&mut self.last_tools, described) != self.last_tools {
+            self.remove_bound_reasoning();
+        }
         let reply = self.request_reply(tools)?;
-        if let Some(body) = self.body.as_object_mut() {
-            body.shift_remove("tool_choice");
-        }
-        let mut text = String::new();
-        let mut calls = Vec::new();
-        if self.api == Api::Anthropic {
-            for block in array_items(&reply["content"]) {
-                text += block["text"].as_str().unwrap_or_default();
-                if block["type"] == "tool_use" {
-                    calls.push(self.repair_call(&block["id"], &block["name"], &block["input"], &calls));
-                }
-            }
-        } else {
-            let message = &reply["choices"][0]["message"];
-            text += message["content"].as_str().unwrap_or_default();
-            for call in array_items(&message["tool_calls"]) {
-                let function = &call["function"];
-                calls.push(self.repair_call(&call["id"], &function["name"], &function["arguments"], &calls));
-            }
-        }
-        self.push(self.assistant_message(&text, &calls));
-        Ok(calls)
-    }
-
-    /// Builds a call that has a valid name, and an id that none of the `earlier` calls in the same reply has.
-    fn repair_call(
-        &mut self,
-        id: &Value,
-        name: &Value,
-        arguments: &Value,
-        earlier: &[RequestedToolCall],
-    ) -> RequestedToolCall {
-        self.calls_made += 1;
-        let id = match id.as_str() {
-            Some(id) if !id.is_empty() && earlier.iter().all(|other| other.id != id) => id.to_owned(),
-            _ => format!("call_{}", self.calls_made),
-        };
-        let name = name.as_str().filter(|name| !name.is_empty()).unwrap_or("unnamed");
-        let name = name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' }).collect();
-        RequestedToolCall { id, name, arguments: parse_arguments(arguments) }
-    }
-
-    /// Builds the history's copy of a reply. Servers reject an empty message, so an empty reply becomes an
-    /// ellipsis.
-    fn assistant_message(&self, text: &str, calls: &[RequestedToolCall]) -> Value {
-        let text = match text.trim() {
-            "" if calls.is_empty() => "…",
-            "" => "",
-            _ => text,
-        };
-        let input_of = |call: &RequestedToolCall| call.arguments.clone().unwrap_or(json!({}));
-        if self.api == Api::Anthropic {
-            let mut blocks = Vec::new();
-            if !text.is_empty() {
-                blocks.push(json!({ "type": "text", "text": text }));
-            }
-            for call in calls {
-                blocks.push(json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": input_of(call) }));
-            }
-            return json!({ "role": "assistant", "content": blocks });
-        }
-        if calls.is_empty() {
-            return json!({ "role": "assistant", "content": text });
-        }
-        let mut tool_calls = Vec::new();
-        for call in calls {
-            let function = json!({ "name": call.name, "arguments": input_of(call).to_string() });
-            tool_calls.push(json!({ "id": call.id, "type": "function", "function": function }));
-        }
-        json!({ "role": "assistant", "content": text, "tool_calls": tool_calls })
+        self.fallback_format = None;
+        self.turns += 1;
+        let mut calls = ReplyCalls { turn: self.turns, calls: Vec::new() };
+        self.history.extend(self.format.read_reply(&reply, &mut calls));
+        Ok(calls.calls)
     }
 
     /// Sends the conversation to the model, retries after errors that may pass, and returns the reply.
     fn request_reply(&mut self, tools: &[OfferedTool]) -> Result<Value> {
-        let describe = |OfferedTool { name, description, schema }: &OfferedTool| match self.api {
-            Api::Anthropic => json!({ "name": name, "description": description, "input_schema": schema }),
-            _ => {
-                json!({ "type": "function", "function": { "name": name, "description": description, "parameters": schema } })
-            }
-        };
-        self.body["tools"] = tools.iter().map(describe).collect();
         let mut attempts = 0;
         loop {
-            let (status, reply) = self.runtime.block_on(self.post()).cannot("reach the model")?;
+            let prompt = Prompt { model: &self.model, system: self.system_prompt, tools, history: &self.history };
+            let (path, body) = self.format.request(&prompt);
+            let (status, reply) = self.runtime.block_on(post(&path, &body)).cannot("reach the model")?;
             let reply_text = String::from_utf8_lossy(&reply);
             attempts += 1;
-            match serde_json::from_slice(&reply) {
-                Ok(reply) if status == 200 => return Ok(reply),
-                _ if ["context", "too long"].iter().any(|sign| reply_text.contains(sign))
-                    && self.drop_old_results() => {}
+            let wants_other_api = matches!(status, 404 | 405) && path.ends_with("/responses")
+                || status < 500 && reply_text.contains("v1/responses");
+            match serde_json::from_slice::<Value>(&reply) {
+                Ok(reply) if status == 200 && reply["error"].is_null() => return Ok(reply),
+                // Both of OpenAI's APIs take the first message in the same form.
+                _ if wants_other_api && let Some(format) = self.fallback_format.take() => self.format = format,
+                _ if TOO_LONG.iter().any(|sign| reply_text.contains(sign)) && self.drop_old_results() => {}
                 // A local server may respond with 500 when it cannot parse its own model's tool call.
                 _ if (status == 200 || status == 429 || status >= 500) && attempts < MAX_ATTEMPTS => {
                     std::thread::sleep(Duration::from_millis(250 << attempts))
@@ -189,59 +121,46 @@ impl ModelChat {
         }
     }
 
-    async fn post(&self) -> std::result::Result<(u16, Bytes), Box<dyn std::error::Error + Send + Sync>> {
-        let stream = tokio::net::TcpStream::connect(("127.0.0.1", GATEWAY_PORT)).await?;
-        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-        tokio::spawn(connection);
-        let request = match self.api {
-            Api::Anthropic => hyper::Request::post("/v1/messages").header("anthropic-version", "2023-06-01"),
-            _ => hyper::Request::post("/v1/chat/completions"),
-        };
-        let request = request.header("host", "localhost").header("content-type", "application/json");
-        let reply = sender.send_request(request.body(Full::new(Bytes::from(self.body.to_string())))?).await?;
-        Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
-    }
-
     /// Drops the older half of the tool results, to make room in the model's context. Returns false if none was left to
     /// drop.
     fn drop_old_results(&mut self) -> bool {
-        let Some(messages) = self.body["messages"].as_array_mut() else { return false };
-        let mut results = Vec::new();
-        for message in messages {
-            if message["role"] == "tool" {
-                results.push(message);
-            } else if let Some(blocks) = message["content"].as_array_mut() {
-                results.extend(blocks.iter_mut().filter(|block| block["type"] == "tool_result"));
-            }
-        }
-        results.retain(|result| result["content"].as_str().is_some_and(|content| content.len() > DROPPED_RESULT.len()));
+        let format = self.format;
+        let mut results: Vec<_> = self.history.iter_mut().flat_map(|message| format.result_texts(message)).collect();
+        results.retain(|result| result.as_str().is_some_and(|text| text.len() > DROPPED_RESULT.len()));
         let half = results.len().div_ceil(2);
         for result in &mut results[..half] {
-            result["content"] = DROPPED_RESULT.into();
+            **result = DROPPED_RESULT.into();
         }
+        self.remove_bound_reasoning();
         half > 0
     }
 
-    fn push(&mut self, message: Value) {
-        if let Some(messages) = self.body["messages"].as_array_mut() {
-            messages.push(message);
+    /// Call this after changing anything that the model has already read.
+    fn remove_bound_reasoning(&mut self) {
+        for message in &mut self.history {
+            self.format.remove_bound_reasoning(message);
         }
     }
 }
 
-fn array_items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// Returns whether `model` is one of those that take tools only in the Responses API: GPT from 5.4 on, and the Codex and
+/// Pro models.
+fn needs_responses_api(model: &str) -> bool {
+    let Some(name) = model.strip_prefix("gpt-") else { return false };
+    let version = name.split('-').next().unwrap_or(name);
+    let (major, minor) = version.split_once('.').unwrap_or((version, "0"));
+    let is_current = major.parse::<u32>().ok().zip(minor.parse::<u32>().ok()).is_some_and(|version| version >= (5, 4));
+    is_current || name.contains("-codex") || name.contains("-pro")
 }
 
-/// Returns a call's arguments as a JSON object. Servers send them as an object, as a string of JSON, or encoded twice.
-fn parse_arguments(arguments: &Value) -> std::result::Result<Value, String> {
-    match arguments {
-        Value::Object(_) => Ok(arguments.clone()),
-        Value::Null => Ok(json!({})),
-        Value::String(text) if text.trim().is_empty() => Ok(json!({})),
-        Value::String(text) => parse_arguments(
-            &serde_json::from_str(text).map_err(|error| format!("the arguments are not JSON: {error}"))?,
-        ),
-        _ => Err("the arguments are not a JSON object".into()),
+async fn post(path: &str, body: &Value) -> std::result::Result<(u16, Bytes), Box<dyn std::error::Error + Send + Sync>> {
+    let stream = tokio::net::TcpStream::connect(("127.0.0.1", GATEWAY_PORT)).await?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    let mut request = hyper::Request::post(path).header("host", "localhost").header("content-type", "application/json");
+    if path.ends_with("/messages") {
+        request = request.header("anthropic-version", "2023-06-01");
     }
+    let reply = sender.send_request(request.body(Full::new(Bytes::from(body.to_string())))?).await?;
+    Ok((reply.status().as_u16(), reply.collect().await?.to_bytes()))
 }

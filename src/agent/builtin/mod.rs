@@ -2,6 +2,7 @@
 
 mod chat;
 mod files;
+mod formats;
 mod tools;
 
 use super::protocol::AgentRequest;
@@ -52,7 +53,7 @@ pub fn run(api: Api, model: &str) -> Result<String> {
             results.push((call, result.map_err(|error| error.one_line())));
         }
         if results.is_empty() {
-            chat.require_tool_call(NO_TOOL_CALL_PROMPT);
+            chat.add_user_message(NO_TOOL_CALL_PROMPT);
         } else {
             chat.add_results(results);
         }

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::chat::RequestedToolCall;
 use super::files;
+use super::formats::RequestedToolCall;
 use crate::agent::protocol::{AgentRequest, NamedCall, RunnerReply};
 use crate::agent::{check, send};
 use crate::domain::run::{AgentReport, Ending};

@@ -57,7 +57,7 @@ pub enum AgentCommand {
     /// Run checkrein's built-in agent
     #[command(hide = true)]
     Work {
-        #[arg(long, value_parser = one_of(&[Api::Anthropic, Api::OpenAi]))]
+        #[arg(long, value_parser = one_of(&[Api::Anthropic, Api::OpenAi, Api::Gemini]))]
         api: Api,
         #[arg(long)]
         model: String,

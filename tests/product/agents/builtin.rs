@@ -6,6 +6,7 @@ as_root_and_as_user!(
     it_fixes_the_failing_test_sample_with_either_api,
     it_survives_malformed_calls_and_has_no_shell,
     it_stops_at_its_limits,
+    it_speaks_each_api_as_current_models_require,
 );
 
 /// Returns a step that calls a tool.
@@ -15,7 +16,7 @@ fn call(name: &str, input: Value) -> Step {
 
 /// Starts the scripted model, and exports its keys.
 fn start_model(world: &World) -> Model {
-    for name in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY"] {
+    for name in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"] {
         world.export(name, KEY);
     }
     Model::start(world, [])
@@ -166,8 +167,68 @@ fn it_stops_at_its_limits(world: &World) {
         "it has had its 5 turns, by CHECKREIN_MOST_TURNS"
     );
     assert_eq!(run("talk", vec![])["reason"], "the model called no tool in 3 turns in a row");
-    assert_eq!(model.turns().pop().unwrap().body["tool_choice"], json!({ "type": "any" }));
     assert_eq!(run("stubborn", vec![Step::Report; 9])["verdict"], "rejected");
     assert_contains(text(&run("refused", vec![Step::refuse(404, "No such model")])["reason"]), "No such model");
     assert_contains(world.expect_failure(3, &["add", "--goal", "Make it"]), "no agent is installed");
+}
+
+fn it_speaks_each_api_as_current_models_require(world: &World) {
+    let model = start_model(world);
+    world.write("long.txt", "A line of text.\n".repeat(20));
+    for (id, provider, name, route, sent_back) in [
+        ("claude", "anthropic", "claude-opus-5-6", "/v1/messages", "\"signature\""),
+        ("gpt", "openai", "gpt-6.1-sol", "/v1/responses", "made-up-reasoning"),
+        ("gemini", "gemini", "gemini-3.8-flash", "/v1beta/models/gemini-3.8-flash:generateContent", "thoughtSignature"),
+        ("proxied-gemini", "openai", "google/gemini-3.8-flash", "/v1/chat/completions", "thought_signature"),
+        ("proxied-claude", "openai", "anthropic/claude-opus-5-6", "/v1/chat/completions", "cache_control"),
+    ] {
+        let read = call("read", json!({ "path": "long.txt" }));
+        let write = call("write", json!({ "path": "made", "content": "1" }));
+        let too_long = Step::refuse(400, "The prompt is too long");
+        model.script("", [read.clone(), Step::say("Hm"), read, too_long, write, Step::Report]);
+        world.checkrein(&[
+            "add",
+            "--id",
+            id,
+            "--agent",
+            "builtin",
+            "--provider",
+            provider,
+            "--model",
+            name,
+            "--goal",
+            "Make it",
+            "--deliver",
+            "made",
+        ]);
+        assert_eq!(world.wait(id)["verdict"], "verified", "{}", world.checkrein(&["events", id]));
+        assert_eq!(model.state().violations, [""; 0]);
+        let last = model.turns().pop().unwrap();
+        assert_eq!(last.path, route);
+        for part in [sent_back, "left out, to save room"] {
+            assert_contains(last.body.to_string(), part);
+        }
+    }
+    let to_claude = &model.turns()[5].body;
+    for cached in [&to_claude["system"][0], &to_claude["messages"].as_array().unwrap().last().unwrap()["content"][0]] {
+        assert_eq!(cached["cache_control"], json!({ "type": "ephemeral" }));
+    }
+
+    // A company's own name for a model does not show which API it needs.
+    model.script("", [Step::refuse(400, "Please use /v1/responses instead."), Step::Report]);
+    world.checkrein(&[
+        "add",
+        "--id",
+        "renamed",
+        "--agent",
+        "builtin",
+        "--provider",
+        "openai",
+        "--model",
+        "ours",
+        "--goal",
+        "Look",
+    ]);
+    assert_eq!(world.wait("renamed")["summary"], "by MCP");
+    assert_eq!(model.turns().pop().unwrap().path, "/v1/responses");
 }

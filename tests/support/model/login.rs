@@ -1,4 +1,4 @@
-//! The OAuth endpoint that refreshes a made-up login. The refresh token works only once.
+//! The OAuth endpoint that creates and refreshes a made-up login. The refresh token works only once.
 
 use base64::Engine;
 
@@ -13,17 +13,26 @@ pub fn jwt(seconds: i64) -> String {
     format!("{}.{}.made-up", encode(json!({ "alg": "none" })), encode(claims))
 }
 
-/// Answers a refresh request with a status and a body. After a refresh, the server accepts only the new token.
-pub fn refresh(state: &mut State, request: &str) -> (u16, Value) {
-    state.refreshes += 1;
-    if state.refreshes > 1 || !request.contains("first-refresh-token") {
-        return (400, json!({ "error": "invalid_grant" }));
+/// Answers a request for tokens with a status and a body. After a refresh, the server accepts only the new token.
+pub fn grant(state: &mut State, request: &str) -> (u16, Value) {
+    let is_sign_in = request.contains("made-up-code");
+    let (lifetime, refresh_token) = if is_sign_in {
+        (3600, "first-refresh-token")
+    } else {
+        state.refreshes += usize::from(request.contains("refresh_token"));
+        if state.refreshes > 1 || !request.contains("first-refresh-token") {
+            return (400, json!({ "error": "invalid_grant" }));
+        }
+        (86_400, "second-refresh-token")
+    };
+    let token = jwt(lifetime);
+    if !is_sign_in {
+        state.keys.clear();
     }
-    let token = jwt(86_400);
-    state.keys = vec![token.clone()];
+    state.keys.push(token.clone());
     let scope = "user:inference user:profile";
     (
         200,
-        json!({ "access_token": token, "id_token": token, "refresh_token": "second-refresh-token", "expires_in": 86_400, "scope": scope }),
+        json!({ "access_token": token, "id_token": token, "refresh_token": refresh_token, "expires_in": lifetime, "scope": scope, "token_type": "Bearer" }),
     )
 }

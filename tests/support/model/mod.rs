@@ -1,7 +1,9 @@
 //! A scripted model on the loopback interface. It serves the Messages, Responses, Chat and Gemini APIs, with or without
-//! TLS, and refreshes made-up logins.
+//! TLS, and refreshes made-up logins. It refuses what the real APIs refuse.
 
+pub mod errors;
 mod login;
+mod rules;
 mod tools;
 mod wire;
 
@@ -9,6 +11,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
@@ -41,6 +44,16 @@ pub enum Step {
     Refuse(u16, Value),
     /// Sends part of the inner step's reply, and holds the rest until [`Model::release`].
     Stalled(Box<Step>),
+    /// Pauses for three seconds after the first event of the inner step's reply.
+    Delayed(Box<Step>),
+    /// Answers with 200, and then reports this error object in the stream.
+    FailInStream(Value),
+    /// Reads the request, and closes the connection without an answer.
+    HangUp,
+    /// Sends half of the inner step's reply, and closes the connection.
+    Cut(Box<Step>),
+    /// Replies as the inner step does, and lists these in Anthropic's `usage.iterations`.
+    WithIterations(Box<Step>, Value),
 }
 
 /// A request that the server has received.
@@ -65,13 +78,60 @@ struct Response {
     status: u16,
     content_type: &'static str,
     /// The events of a stream, or else the whole body as one part.
-    parts: Vec<String>,
-    is_stalled: bool,
+    parts: Vec<Vec<u8>>,
+    delivery: Delivery,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    Whole,
+    Stalled,
+    Delayed,
+    Half,
+    Nothing,
+}
+
+/// A limit on the tokens of all clients together, as a provider has for each minute.
+pub struct TokenLimit {
+    pub tokens: u64,
+    pub window: Duration,
+    /// How many requests have been refused.
+    pub refused: usize,
+    spent: Vec<(Instant, u64)>,
+}
+
+impl TokenLimit {
+    pub fn new(tokens: u64, window: Duration) -> Self {
+        Self { tokens, window, refused: 0, spent: Vec::new() }
+    }
+
+    /// Takes `tokens` from the allowance, or else returns the step that refuses the request. OpenAI refuses both in the
+    /// stream and with a status, so the two take turns.
+    fn refusal(&mut self, tokens: u64) -> Option<Step> {
+        self.spent.retain(|(time, _)| time.elapsed() < self.window);
+        if self.spent.iter().map(|(_, tokens)| tokens).sum::<u64>() + tokens <= self.tokens {
+            self.spent.push((Instant::now(), tokens));
+            return None;
+        }
+        self.refused += 1;
+        let message = "Rate limit reached on tokens per min (TPM). Please try again in 300ms.";
+        let error = json!({ "type": "tokens", "code": "rate_limit_exceeded", "message": message });
+        Some(if self.refused.is_multiple_of(4) {
+            Step::Refuse(429, json!({ "error": error }))
+        } else {
+            Step::FailInStream(error)
+        })
+    }
 }
 
 impl Response {
     fn json(status: u16, body: Value) -> Self {
-        Self { status, content_type: "application/json", parts: vec![body.to_string()], is_stalled: false }
+        Self {
+            status,
+            content_type: "application/json",
+            parts: vec![body.to_string().into()],
+            delivery: Delivery::Whole,
+        }
     }
 }
 
@@ -87,6 +147,11 @@ pub struct State {
     pub pages: HashMap<String, String>,
     /// The totals of calls, input tokens, cached input tokens and output tokens, in that order.
     pub totals: [u64; 4],
+    /// The message for each request that broke a rule of its API.
+    pub violations: Vec<String>,
+    pub token_limit: Option<TokenLimit>,
+    /// The header in which the key must come, instead of any of the usual ones.
+    pub key_header: Option<&'static str>,
     pub refreshes: usize,
     pub connections: usize,
     /// Makes a request take a step even if it offers no tools. Some agents never offer any.
@@ -116,7 +181,12 @@ impl Step {
 impl Model {
     /// Starts the server with a script, and points all three providers at it in `config.toml`.
     pub fn start(world: &World, steps: impl IntoIterator<Item = Step>) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::start_at(world, 0, steps)
+    }
+
+    /// Does the same as [`Self::start`] on a particular port.
+    pub fn start_at(world: &World, port: u16, steps: impl IntoIterator<Item = Step>) -> Self {
+        let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let model = Self { port: listener.local_addr().unwrap().port(), shared: Arc::default() };
         model.state().keys.push(KEY.into());
         model.script("", steps);
@@ -221,18 +291,33 @@ impl Model {
             let (path, headers) = read_head(&mut client)?;
             let mut body = vec![0; headers.get("content-length").map_or(0, |length| length.parse().unwrap())];
             client.read_exact(&mut body)?;
+            if headers.get("content-encoding").is_some_and(|encoding| encoding == "zstd") {
+                body = zstd::decode_all(&body[..])?;
+            }
             let body = serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into());
-            let Response { status, content_type, parts, is_stalled } =
+            let Response { status, content_type, parts, delivery } =
                 self.answer(ReceivedRequest { path, headers, body, is_turn: false });
+            if delivery == Delivery::Nothing {
+                return Ok(());
+            }
             let out = client.get_mut();
             write!(
                 out,
                 "HTTP/1.1 {status} -\r\nContent-Type: {content_type}\r\nRetry-After: 1\r\nTransfer-Encoding: chunked\r\n\r\n"
             )?;
-            let whole = parts.concat().into_bytes();
+            let whole = parts.concat();
             for (index, piece) in whole.chunks(CHUNK_BYTES).enumerate() {
+                if delivery == Delivery::Half && index * CHUNK_BYTES > whole.len() / 2 {
+                    return out.flush();
+                }
+                if delivery == Delivery::Delayed && index == parts[0].len() / CHUNK_BYTES + 1 {
+                    out.flush()?;
+                    std::thread::sleep(Duration::from_secs(3));
+                }
                 // A stalled reply stops after its first event, and always before its end.
-                if is_stalled && index == (parts[0].len() / CHUNK_BYTES + 1).min(whole.len() / CHUNK_BYTES - 1) {
+                if delivery == Delivery::Stalled
+                    && index == (parts[0].len() / CHUNK_BYTES + 1).min(whole.len() / CHUNK_BYTES - 1)
+                {
                     out.flush()?;
                     self.shared.1.wait_while(self.state(), |state| state.releases == 0).unwrap().releases -= 1;
                 }
@@ -245,60 +330,129 @@ impl Model {
     /// Records a request, and chooses the response to it.
     fn answer(&self, mut request: ReceivedRequest) -> Response {
         let mut state = self.state();
-        let key = ["x-api-key", "x-goog-api-key", "authorization"].iter().find_map(|name| request.headers.get(*name));
+        let key_headers =
+            state.key_header.map_or(vec!["x-api-key", "x-goog-api-key", "authorization"], |name| vec![name]);
+        let key = key_headers.iter().find_map(|name| request.headers.get(*name));
         let key = key.map_or("", |key| key.trim_start_matches("Bearer ")).to_owned();
         let api = wire::Api::at(&request.path);
         let offered = tools::offered(&request.body);
         let schema = tools::requested_schema(&request.body).cloned();
         let is_valid = state.keys.contains(&key);
-        request.is_turn =
-            api.is_some() && is_valid && schema.is_none() && (!offered.is_empty() || state.every_call_is_a_turn);
+        let model = request.model();
+        let violation = api.filter(|_| is_valid).and_then(|api| rules::violation(api, &model, &request.body));
+        request.is_turn = api.is_some()
+            && is_valid
+            && violation.is_none()
+            && schema.is_none()
+            && (!offered.is_empty() || state.every_call_is_a_turn);
         state.requests.push(request.clone());
         if let Some(page) = state.pages.get(&request.path) {
-            return Response { status: 200, content_type: "text/plain", parts: vec![page.clone()], is_stalled: false };
+            return Response {
+                status: 200,
+                content_type: "text/plain",
+                parts: vec![page.clone().into()],
+                delivery: Delivery::Whole,
+            };
         }
         let api = match api {
-            _ if request.path.ends_with("/oauth/token") => {
-                let (status, body) = login::refresh(&mut state, &request.body.to_string());
+            _ if request.path.ends_with("/token") => {
+                let (status, body) = login::grant(&mut state, &request.body.to_string());
                 return Response::json(status, body);
             }
+            // This makes Codex use HTTP instead of a WebSocket.
+            _ if request.headers.contains_key("upgrade") => return Response::json(426, json!({})),
             _ if !is_valid => {
                 return Response::json(401, json!({ "error": { "message": format!("the key {key} is not valid") } }));
             }
             // This matches both `count_tokens` and Gemini's `countTokens`.
-            None if request.path.contains("ount") => {
+            None if request.path.contains("ount_") || request.path.contains(":count") => {
                 return Response::json(200, json!({ "input_tokens": 7, "totalTokens": 7 }));
             }
             None => return Response::json(404, json!({ "error": { "message": "no such route" } })),
             Some(api) => api,
         };
-        let text = request.body.to_string();
-        let script = state.scripts.iter_mut().find(|(marker, _)| request.is_turn && text.contains(marker));
-        let (step, is_stalled) = match script.map(|(_, steps)| steps.pop_front().unwrap_or(Step::say("That is all."))) {
-            Some(Step::Refuse(status, body)) => return Response::json(status, body),
-            Some(Step::Stalled(step)) => (*step, true),
-            Some(step) => (step, false),
-            None => {
-                (Step::Say(schema.map_or("A title".into(), |schema| tools::value_matching(&schema).to_string())), false)
-            }
-        };
+        if let Some(message) = violation {
+            state.violations.push(message.clone());
+            return Response::json(
+                400,
+                json!({ "type": "error", "error": { "type": "invalid_request_error", "code": 400, "message": message } }),
+            );
+        }
         let number = state.totals[0] + 1;
         let usage =
             wire::TokenUsage { fresh: 100 + number, cached: 1000 + 7 * number, written: 30, output: 20 + 3 * number };
-        for (total, more) in state.totals.iter_mut().zip([1, usage.input(), usage.cached, usage.output]) {
-            *total += more;
+        let text = request.body.to_string();
+        let step = state.token_limit.as_mut().and_then(|limit| limit.refusal(usage.input())).unwrap_or_else(|| {
+            match state.scripts.iter_mut().find(|(marker, _)| request.is_turn && text.contains(marker)) {
+                Some((_, steps)) => steps.pop_front().unwrap_or(Step::say("That is all.")),
+                None => Step::Say(schema.map_or("A title".into(), |schema| tools::value_matching(&schema).to_string())),
+            }
+        });
+        let mut delivery = Delivery::Whole;
+        let mut iterations = Value::Null;
+        let mut failure = None;
+        let step = match step {
+            Step::Delayed(step) => {
+                delivery = Delivery::Delayed;
+                *step
+            }
+            step => step,
+        };
+        let step = match step {
+            Step::Refuse(status, body) => return Response::json(status, body),
+            Step::HangUp => return Response { delivery: Delivery::Nothing, ..Response::json(200, Value::Null) },
+            Step::Stalled(step) => {
+                delivery = Delivery::Stalled;
+                *step
+            }
+            Step::Cut(step) => {
+                delivery = Delivery::Half;
+                *step
+            }
+            Step::WithIterations(step, listed) => {
+                iterations = listed;
+                *step
+            }
+            Step::FailInStream(error) => {
+                failure = Some(error);
+                Step::say("")
+            }
+            step => step,
+        };
+        if failure.is_none() {
+            for (total, more) in state.totals.iter_mut().zip([1, usage.input(), usage.cached, usage.output]) {
+                *total += more;
+            }
         }
+        let content = tools::content_for(step, &offered);
         let reply = wire::Reply {
-            content: tools::content_for(step, &offered),
+            content,
             id: format!("{}x{number}", self.port),
             usage,
+            model: &model,
+            iterations,
             request: &request.body,
         };
-        if request.body["stream"] == true || request.path.contains(":stream") {
-            Response { status: 200, content_type: "text/event-stream", parts: reply.streamed(api), is_stalled }
-        } else {
-            Response { is_stalled, ..Response::json(200, reply.whole(api)) }
+        let is_bedrock_stream = request.path.ends_with("-response-stream");
+        if request.body["stream"] != true && !request.path.contains(":stream") && !is_bedrock_stream {
+            let body = failure.map_or_else(|| reply.whole(api), |error| json!({ "error": error }));
+            return Response { delivery, ..Response::json(200, body) };
         }
+        let events = failure.map_or_else(|| reply.streamed(api), |error| reply.failed_stream(api, error)).into_iter();
+        let (content_type, parts) = if is_bedrock_stream {
+            ("application/vnd.amazon.eventstream", events.map(|event| wire::bedrock_message(&event)).collect())
+        } else {
+            ("text/event-stream", events.map(String::into_bytes).collect())
+        };
+        Response { status: 200, content_type, parts, delivery }
+    }
+}
+
+impl ReceivedRequest {
+    /// Returns the name of the model, which some APIs have in the path.
+    fn model(&self) -> String {
+        let after = |mark: &str| self.path.split_once(mark)?.1.split([':', '/']).next();
+        self.body["model"].as_str().or(after("/models/")).or(after("/model/")).unwrap_or_default().to_owned()
     }
 }
 

@@ -75,7 +75,13 @@ pub fn content_for(step: Step, offered: &OfferedTools) -> ReplyContent {
             return ReplyContent::Call { name: name.clone(), namespace: None, input: input.clone() };
         }
         Step::Say(words) => return ReplyContent::Say(words.clone()),
-        Step::Refuse(..) | Step::Stalled(_) => unreachable!("the server deals with these"),
+        Step::Refuse(..)
+        | Step::Stalled(_)
+        | Step::FailInStream(_)
+        | Step::Delayed(_)
+        | Step::HangUp
+        | Step::Cut(_)
+        | Step::WithIterations(..) => unreachable!("the server deals with these"),
     };
     candidates.into_iter().find_map(call).unwrap_or_else(|| match step {
         Step::Write(path, content) => content_for(Step::Shell(format!("printf %s '{content}' > '{path}'")), offered),

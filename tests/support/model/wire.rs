@@ -1,5 +1,8 @@
 //! Encodes one reply in the format of each API, either whole or as a stream of events.
 
+use base64::Engine;
+
+use super::rules::{self, THOUGHT_SIGNATURE};
 use super::tools::ReplyContent;
 use crate::support::{Value, json};
 
@@ -29,6 +32,9 @@ pub struct Reply<'a> {
     pub content: ReplyContent,
     pub id: String,
     pub usage: TokenUsage,
+    pub model: &'a str,
+    /// The value of Anthropic's `usage.iterations`, if the reply has that.
+    pub iterations: Value,
     pub request: &'a Value,
 }
 
@@ -37,6 +43,10 @@ impl Api {
     pub fn at(path: &str) -> Option<Self> {
         let ends = [
             ("/messages", Self::Messages),
+            // These are Claude's routes on Vertex and on Bedrock.
+            ("awPredict", Self::Messages),
+            ("/invoke", Self::Messages),
+            ("/invoke-with-response-stream", Self::Messages),
             ("/responses", Self::Responses),
             ("/completions", Self::Chat),
             ("enerateContent", Self::Gemini),
@@ -56,20 +66,22 @@ impl Reply<'_> {
     /// Returns the reply as one JSON body.
     pub fn whole(&self, api: Api) -> Value {
         let id = &self.id;
-        let model = &self.request["model"];
+        let model = self.model;
         let TokenUsage { fresh, cached, written, output } = self.usage;
         let input = self.usage.input();
         let is_call = matches!(self.content, ReplyContent::Call { .. });
+        let parts: Vec<_> = self.reasoning(api).into_iter().chain([self.part(api)]).collect();
         match api {
             Api::Messages => json!({
-                "type": "message", "id": format!("msg_{id}"), "role": "assistant", "model": model, "content": [self.part(api)],
+                "type": "message", "id": format!("msg_{id}"), "role": "assistant", "model": model, "content": parts,
                 "stop_reason": if is_call { "tool_use" } else { "end_turn" },
-                "usage": { "input_tokens": fresh, "cache_read_input_tokens": cached, "cache_creation_input_tokens": written, "output_tokens": output },
+                "usage": { "input_tokens": fresh, "cache_read_input_tokens": cached, "cache_creation_input_tokens": written, "output_tokens": output, "iterations": self.iterations },
             }),
             Api::Responses => json!({
-                "object": "response", "id": format!("resp_{id}"), "created_at": 1, "model": model, "status": "completed", "output": [self.part(api)],
+                "object": "response", "id": format!("resp_{id}"), "created_at": 1, "model": model, "status": "completed", "output": parts,
+                "parallel_tool_calls": true, "tool_choice": "auto", "tools": [], "error": null,
                 "usage": {
-                    "input_tokens": input, "input_tokens_details": { "cached_tokens": cached }, "total_tokens": input + output,
+                    "input_tokens": input, "input_tokens_details": { "cached_tokens": cached, "cache_write_tokens": 0 }, "total_tokens": input + output,
                     "output_tokens": output, "output_tokens_details": { "reasoning_tokens": 5 },
                 },
             }),
@@ -101,6 +113,8 @@ impl Reply<'_> {
             ReplyContent::Say(words) => words.clone(),
             ReplyContent::Call { input, .. } => input.to_string(),
         };
+        let reasoning = self.reasoning(api);
+        let index = usize::from(reasoning.is_some());
         let (first, second) = payload.split_at(payload.floor_char_boundary(payload.len() / 2));
         let is_call = matches!(self.content, ReplyContent::Call { .. });
         let events = match api {
@@ -108,27 +122,37 @@ impl Reply<'_> {
                 let start = with_field(
                     &with_field(&whole, "content", json!([])),
                     "usage",
-                    with_field(&whole["usage"], "output_tokens", json!(1)),
+                    with_field(&with_field(&whole["usage"], "output_tokens", json!(1)), "iterations", Value::Null),
                 );
                 let block =
                     if is_call { with_field(&part, "input", json!({})) } else { with_field(&part, "text", json!("")) };
                 let delta = |piece| match is_call {
                     true => {
-                        json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "input_json_delta", "partial_json": piece } })
+                        json!({ "type": "content_block_delta", "index": index, "delta": { "type": "input_json_delta", "partial_json": piece } })
                     }
                     false => {
-                        json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "text_delta", "text": piece } })
+                        json!({ "type": "content_block_delta", "index": index, "delta": { "type": "text_delta", "text": piece } })
                     }
                 };
-                vec![
-                    json!({ "type": "message_start", "message": with_field(&start, "stop_reason", Value::Null) }),
-                    json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+                let mut events =
+                    vec![json!({ "type": "message_start", "message": with_field(&start, "stop_reason", Value::Null) })];
+                if let Some(thinking) = &reasoning {
+                    events.extend([
+                        json!({ "type": "content_block_start", "index": 0, "content_block": { "type": "thinking", "thinking": "", "signature": "" } }),
+                        json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "thinking_delta", "thinking": thinking["thinking"] } }),
+                        json!({ "type": "content_block_delta", "index": 0, "delta": { "type": "signature_delta", "signature": thinking["signature"] } }),
+                        json!({ "type": "content_block_stop", "index": 0 }),
+                    ]);
+                }
+                events.extend([
+                    json!({ "type": "content_block_start", "index": index, "content_block": block }),
                     delta(first),
                     delta(second),
-                    json!({ "type": "content_block_stop", "index": 0 }),
-                    json!({ "type": "message_delta", "delta": { "stop_reason": whole["stop_reason"] }, "usage": { "input_tokens": null, "output_tokens": self.usage.output } }),
+                    json!({ "type": "content_block_stop", "index": index }),
+                    json!({ "type": "message_delta", "delta": { "stop_reason": whole["stop_reason"] }, "usage": { "input_tokens": null, "output_tokens": self.usage.output, "iterations": self.iterations } }),
                     json!({ "type": "message_stop" }),
-                ]
+                ]);
+                events
             }
             Api::Responses => {
                 let begun = with_field(
@@ -137,19 +161,34 @@ impl Reply<'_> {
                     json!("in_progress"),
                 );
                 let added = if is_call { part.clone() } else { with_field(&part, "content", json!([])) };
-                let delta = |piece| json!({ "type": "response.output_text.delta", "item_id": part["id"], "output_index": 0, "content_index": 0, "delta": piece });
-                [
-                    vec![
-                        json!({ "type": "response.created", "response": begun }),
-                        json!({ "type": "response.output_item.added", "output_index": 0, "item": added }),
-                    ],
-                    if is_call { vec![] } else { vec![delta(first), delta(second)] },
-                    vec![
-                        json!({ "type": "response.output_item.done", "output_index": 0, "item": part }),
-                        json!({ "type": "response.completed", "response": whole }),
-                    ],
-                ]
-                .concat()
+                let in_text = |kind: &str, key: &str, value: Value| json!({ "type": kind, "item_id": part["id"], "output_index": index, "content_index": 0, "logprobs": [], key: value });
+                let item = |kind: &str, index: usize, item: &Value| json!({ "type": kind, "output_index": index, "item": item });
+                let mut events = vec![json!({ "type": "response.created", "response": begun })];
+                for reasoning in reasoning.iter() {
+                    events.extend(
+                        ["response.output_item.added", "response.output_item.done"]
+                            .map(|kind| item(kind, 0, reasoning)),
+                    );
+                }
+                events.push(item("response.output_item.added", index, &added));
+                if !is_call {
+                    events.push(in_text(
+                        "response.content_part.added",
+                        "part",
+                        with_field(&part["content"][0], "text", json!("")),
+                    ));
+                    events.extend(
+                        [first, second].map(|piece| in_text("response.output_text.delta", "delta", json!(piece))),
+                    );
+                }
+                events.extend([
+                    item("response.output_item.done", index, &part),
+                    json!({ "type": "response.completed", "response": whole }),
+                ]);
+                for (number, event) in events.iter_mut().enumerate() {
+                    event["sequence_number"] = number.into();
+                }
+                events
             }
             Api::Chat => {
                 let chunk = |choices, usage| {
@@ -188,22 +227,52 @@ impl Reply<'_> {
                 ]
             }
         };
-        let end = if api == Api::Gemini { "\r\n\r\n" } else { "\n\n" };
-        let lines = events.iter().map(|event| {
-            event["type"].as_str().map_or(String::new(), |kind| format!("event: {kind}\n"))
-                + &format!("data: {event}{end}")
-        });
-        let mut lines: Vec<String> = lines.collect();
+        let mut lines: Vec<String> = events.iter().map(|event| encode_event(api, event)).collect();
         if api == Api::Chat {
             lines.push("data: [DONE]\n\n".into());
         }
         lines
     }
 
+    /// Returns a stream that opens as usual, and then reports `error` instead of any output.
+    pub fn failed_stream(&self, api: Api, error: Value) -> Vec<String> {
+        let opening = self.streamed(api).into_iter().take(usize::from(matches!(api, Api::Messages | Api::Responses)));
+        let failure = match api {
+            Api::Messages => json!({ "type": "error", "error": error }),
+            Api::Responses => {
+                let mut response = self.whole(api);
+                for (key, value) in
+                    [("status", json!("failed")), ("output", json!([])), ("usage", Value::Null), ("error", error)]
+                {
+                    response[key] = value;
+                }
+                json!({ "type": "response.failed", "sequence_number": 1, "response": response })
+            }
+            Api::Chat | Api::Gemini => json!({ "error": error }),
+        };
+        opening.chain([encode_event(api, &failure)]).collect()
+    }
+
+    /// Returns the block or item with the model's reasoning, if the reply has one.
+    fn reasoning(&self, api: Api) -> Option<Value> {
+        match api {
+            Api::Messages if rules::is_current_claude(self.model) && self.request["thinking"]["type"] != "disabled" => {
+                let signature = rules::thinking_signature(self.request, self.request["messages"].as_array()?.len());
+                Some(json!({ "type": "thinking", "thinking": "Thinking.", "signature": signature }))
+            }
+            Api::Responses if self.request["include"].as_array()?.contains(&json!("reasoning.encrypted_content")) => {
+                Some(
+                    json!({ "type": "reasoning", "id": format!("rs_{}", self.id), "summary": [], "encrypted_content": "made-up-reasoning" }),
+                )
+            }
+            _ => None,
+        }
+    }
+
     /// Returns the part of the body that holds the text or the tool call.
     fn part(&self, api: Api) -> Value {
         let id = format!("call_{}", self.id);
-        match (api, &self.content) {
+        let mut part = match (api, &self.content) {
             (Api::Messages, ReplyContent::Say(words)) => json!({ "type": "text", "text": words }),
             (Api::Messages, ReplyContent::Call { name, input, .. }) => {
                 json!({ "type": "tool_use", "id": id, "name": name, "input": input })
@@ -229,6 +298,41 @@ impl Reply<'_> {
             (Api::Gemini, ReplyContent::Call { name, input, .. }) => {
                 json!({ "functionCall": { "name": name, "args": input } })
             }
+        };
+        if self.model.contains("gemini-3") && matches!(self.content, ReplyContent::Call { .. }) {
+            match api {
+                Api::Gemini => part["thoughtSignature"] = json!(THOUGHT_SIGNATURE),
+                Api::Chat => {
+                    part["tool_calls"][0]["extra_content"] =
+                        json!({ "google": { "thought_signature": THOUGHT_SIGNATURE } })
+                }
+                Api::Messages | Api::Responses => {}
+            }
         }
+        part
     }
+}
+
+fn encode_event(api: Api, event: &Value) -> String {
+    let name = event["type"].as_str().map_or(String::new(), |kind| format!("event: {kind}\n"));
+    format!("{name}data: {event}{}", if api == Api::Gemini { "\r\n\r\n" } else { "\n\n" })
+}
+
+/// Converts a server-sent event to a message of the binary stream that Bedrock sends.
+pub fn bedrock_message(event: &str) -> Vec<u8> {
+    let data = event.split_once("data: ").unwrap().1.trim();
+    let payload = json!({ "bytes": base64::engine::general_purpose::STANDARD.encode(data) }).to_string();
+    let mut headers = Vec::new();
+    for (name, value) in [(":event-type", "chunk"), (":content-type", "application/json"), (":message-type", "event")] {
+        // The type 7 is a string.
+        headers.extend([&[name.len() as u8], name.as_bytes(), &[7, 0, value.len() as u8], value.as_bytes()].concat());
+    }
+    let add_checksum = |mut bytes: Vec<u8>| {
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&bytes);
+        bytes.extend(checksum.sum().to_be_bytes());
+        bytes
+    };
+    let lengths = [16 + headers.len() + payload.len(), headers.len()].map(|length| (length as u32).to_be_bytes());
+    add_checksum([add_checksum(lengths.concat()), headers, payload.into_bytes()].concat())
 }
