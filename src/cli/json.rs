@@ -34,6 +34,7 @@ pub fn task_details(engine: &Engine, status: &TaskStatus) -> Result<Value> {
     object["command"] = json!(task.spec.command);
     object["dir"] = json!(task.spec.working_directory());
     object["provider"] = json!(task.resolved_agent.endpoint.as_ref().map(|endpoint| &endpoint.provider));
+    object["direct"] = json!(task.resolved_agent.direct().is_some());
     object["features"] = match status.runs.iter().rfind(|run| run.round.is_some()) {
         Some(last_round) => json!(engine.features(task, last_round)?),
         None => Value::Null,

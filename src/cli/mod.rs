@@ -30,7 +30,7 @@ use crate::engine::{Demo, Engine, RetryOptions, Target, require_evidence};
 use crate::error::{Error, Result};
 use crate::logging;
 use arguments::{Arguments, Command, TargetOrAll};
-use setup::{agents, doctor, generate, init, roles};
+use setup::{agents, doctor, generate, init, login, roles};
 use tasks::{add, attach, claims, list, log, open, retry, run, show, stats, wait, watch};
 
 /// Runs the program, prints any error, and returns the exit code.
@@ -178,6 +178,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Doctor { fix, json } => return doctor::doctor(fix, json),
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
+        Command::Login(arguments) => login::login(project.as_deref(), arguments),
         Command::Retry { target, message, fresh, json } => {
             retry::retry(&open_context()?, &target, RetryOptions { message, is_fresh: fresh }, json)
         }

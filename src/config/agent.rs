@@ -57,6 +57,8 @@ pub fn read(library: &DefinitionLibrary, name: &str, source: &TomlSource) -> Res
         "program = \"…\""
     } else if agent.headless.is_none() && agent.interactive.is_none() {
         "headless = [\"{brief}\"], or interactive"
+    } else if agent.direct.has_login() && agent.direct.file.is_empty() {
+        "direct.file, the name of the file that holds its login"
     } else {
         return Ok(agent);
     };
@@ -118,7 +120,13 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
     let context = &agent.context;
     let variants = || agent.with.values();
     let generated_files = agent.files.keys().chain(variants().flat_map(|variant| variant.files.keys()));
-    let home_paths = agent.bring.iter().chain(&agent.conversation).chain(&agent.home).chain(generated_files);
+    let home_paths = agent
+        .bring
+        .iter()
+        .chain(&agent.conversation)
+        .chain(&agent.direct.link)
+        .chain(&agent.home)
+        .chain(generated_files);
     for path in
         home_paths.chain(agent.only.keys()).chain(agent.without.keys()).chain(context.repository_settings.values())
     {
@@ -131,11 +139,18 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
             return Err((path.clone(), error));
         }
     }
+    let login_file = &agent.direct.file;
+    if !login_file.is_empty() && (login_file.contains('/') || !stays_below(login_file)) {
+        return Err((
+            login_file.clone(),
+            Error::usage("direct.file is not the name of a file").hint("write it as \"auth.json\""),
+        ));
+    }
     let variables = agent.env.keys().chain(variants().flat_map(|variant| variant.env.keys()));
     for name in variables.chain(&agent.home_variable) {
         values::variable_name(name).map_err(|error| (name.clone(), error))?;
     }
-    for host in &agent.own_hosts {
+    for host in agent.own_hosts.iter().chain(&agent.direct.hosts) {
         if let Err(why) = HostRule::parse(host) {
             let error = Error::usage(format!("\"{host}\" cannot be a host: {why}"))
                 .hint("write \"example.com\" or \"*.example.com\"");

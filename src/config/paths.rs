@@ -86,6 +86,11 @@ impl Paths {
         self.state.join("test-cache")
     }
 
+    /// Returns the directory that holds the login which the runs of `agent` share in direct mode.
+    pub fn login(&self, agent: &str) -> PathBuf {
+        self.state.join("logins").join(agent)
+    }
+
     /// Returns the path of checkrein's own log file.
     pub fn log(&self) -> PathBuf {
         self.state.join("checkrein.log")

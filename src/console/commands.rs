@@ -159,7 +159,9 @@ fn add_or_ask_for_trust(engine: &Engine, input: TaskInput, messages: &MessageSen
         let _ = messages.send(ConsoleMessage::AskTrust(Box::new(task)));
         return Ok(None);
     }
-    report_added(&task.input, add(engine, &task), task.library.project_files.warning(), messages)
+    let added = add(engine, &task);
+    let warning = task.library.project_files.warning().or_else(|| engine.take_terms_notice(added.as_ref().ok()?));
+    report_added(&task.input, added, warning, messages)
 }
 
 /// Tells the console the result of adding a task, and returns the notice to show. Sending fails only if the console has

@@ -1,7 +1,7 @@
 //! Writes an agent's brief: its task, what earlier runs left, its permissions and budget, and how to report.
 
 use super::summary;
-use crate::domain::change::CarriedChange;
+use crate::domain::change::{CarriedChange, Digest};
 use crate::domain::role::{Decision, Role, Rule};
 use crate::domain::run::Run;
 use crate::domain::task::{ReportMode, Service, Task};
@@ -23,6 +23,8 @@ pub struct Brief {
     /// The instructions that apply to every run of the task, such as its permissions and how to report. These are
     /// prose, and not the role's rules themselves.
     pub rules: String,
+    /// A digest of the rules, without what they say of earlier runs.
+    pub rules_fingerprint: String,
 }
 
 /// An earlier run of the same task, with the details that the brief gives about it.
@@ -73,10 +75,24 @@ impl Brief {
             notes_section(&context.notes),
             budget_section(task),
             reporting_section(task),
-            history,
         ];
-        let rules: Vec<_> = sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")).collect();
-        Self { prompt: prompt.join("\n\n"), rules: rules.join("\n\n") }
+        let mut rules: Vec<_> =
+            sections.iter().filter(|lines| !lines.is_empty()).map(|lines| lines.join("\n")).collect();
+        let rules_fingerprint = Digest::of(rules.concat().as_bytes()).short();
+        if !history.is_empty() {
+            rules.push(history.join("\n"));
+        }
+        Self { prompt: prompt.join("\n\n"), rules: rules.join("\n\n"), rules_fingerprint }
+    }
+
+    /// Returns the prompt for a resumed conversation whose rules have changed. An agent keeps the system prompt that its
+    /// conversation began with, and newer models refuse a history in which that has changed.
+    pub fn prompt_with_new_rules(&self) -> String {
+        let request = if self.prompt.is_empty() { "Do nothing yet, and wait for the developer." } else { &self.prompt };
+        format!(
+            "checkrein's rules have changed. These replace all that it has told you before.\n\n{}\n\n# Task\n\n{request}",
+            self.rules
+        )
     }
 
     /// Returns the prompt and the rules as one document.
@@ -86,7 +102,11 @@ impl Brief {
 
     /// Returns a copy that can be passed to a program as an argument.
     pub fn for_launch(&self) -> Self {
-        Self { prompt: fit_argument(&self.prompt, MAX_PROMPT_BYTES), rules: fit_argument(&self.rules, MAX_RULES_BYTES) }
+        Self {
+            prompt: fit_argument(&self.prompt, MAX_PROMPT_BYTES),
+            rules: fit_argument(&self.rules, MAX_RULES_BYTES),
+            rules_fingerprint: self.rules_fingerprint.clone(),
+        }
     }
 }
 

@@ -67,6 +67,9 @@ pub use verify::request::require_verifiable;
 
 // Work that the caller starts without an `Engine`. Some of it opens the store itself.
 pub use agents::AgentResolver;
+pub use agents::direct::NotSignedIn;
+pub use agents::route_import::ImportableRoute;
+pub use agents::sign_in::{SignIn, remove_login};
 pub use api::background::{run_runner, run_scheduler};
 pub use approvals::explain::explain_ruling;
 pub use evidence::audit::audit_bundle;

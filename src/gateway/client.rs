@@ -32,6 +32,27 @@ pub const READ_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 /// How long an idle connection stays in the pool. A router may drop an older one without telling either end.
 const POOL_IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 
+const TLS_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long the provider's machine may acknowledge nothing, not even a keepalive probe, before its connection is dead.
+const DEAD_CONNECTION_MILLIS: u32 = 45_000;
+
+/// Why a request got no response. Each variant holds the reason.
+#[derive(Debug, PartialEq)]
+pub enum SendError {
+    /// No connection could be opened, so nothing was sent.
+    Offline(String),
+    /// The address or the server's certificate cannot be used, so nothing was sent.
+    Untrusted(String),
+    /// The provider may have received the request, and may bill it.
+    Lost(String),
+}
+
+/// A connection that TLS has refused.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct TlsRefusal(String);
+
 type BoxError = Box<dyn Error + Send + Sync>;
 
 /// An HTTP client for one run's calls to its provider.
@@ -61,15 +82,28 @@ impl ProviderClient {
         path: &str,
         headers: &HeaderMap,
         body: &Bytes,
-    ) -> Result<Response<Incoming>, String> {
+    ) -> Result<Response<Incoming>, SendError> {
         let uri = format!("{}://{}{path}", base.scheme(), &base[Position::BeforeHost..Position::AfterPort]);
-        let mut request = Request::post(uri).body(Full::new(body.clone())).map_err(|error| error.to_string())?;
+        let mut request = Request::post(uri)
+            .body(Full::new(body.clone()))
+            .map_err(|error| SendError::Untrusted(error.to_string()))?;
         *request.headers_mut() = headers.clone();
         match tokio::time::timeout(READ_TIMEOUT, self.pool.request(request)).await {
             Ok(Ok(response)) => Ok(response),
-            // The pool's own error names only the step that failed, and its source has the reason.
-            Ok(Err(error)) => Err(error.source().unwrap_or(&error).to_string()),
-            Err(_) => Err("the request timed out".into()),
+            Ok(Err(error)) => {
+                // The pool's own error names only the step that failed, and its source has the reason.
+                let source = error.source().unwrap_or(&error);
+                let reason =
+                    std::iter::successors(Some(source), |cause| (*cause).source()).last().unwrap_or(source).to_string();
+                Err(if !error.is_connect() {
+                    SendError::Lost(reason)
+                } else if source.is::<TlsRefusal>() {
+                    SendError::Untrusted(reason)
+                } else {
+                    SendError::Offline(reason)
+                })
+            }
+            Err(_) => Err(SendError::Lost("the request timed out".into())),
         }
     }
 }
@@ -99,14 +133,24 @@ impl ProviderConnector {
             }
         };
         stream.set_nodelay(true)?;
+        rustix::net::sockopt::set_tcp_user_timeout(&stream, DEAD_CONNECTION_MILLIS)?;
         if !uses_tls {
             return Ok(TokioIo::new(Box::new(stream)));
         }
         let server_name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())?;
-        let tls = self.tls.get_or_init(|| self.build_tls_connector()).clone()?;
-        let handshake = tls.connect(server_name, stream).await;
-        let stream = handshake.map_err(|error| format!("TLS with {destination} failed: {error}"))?;
-        Ok(TokioIo::new(Box::new(stream)))
+        let tls = self.tls.get_or_init(|| self.build_tls_connector()).clone().map_err(TlsRefusal)?;
+        let handshake = tokio::time::timeout(TLS_TIMEOUT, tls.connect(server_name, stream)).await;
+        match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
+            Ok(stream) => Ok(TokioIo::new(Box::new(stream))),
+            Err(error) => {
+                let reason = format!("TLS with {destination} failed: {error}");
+                Err(if error.kind() == std::io::ErrorKind::InvalidData {
+                    TlsRefusal(reason).into()
+                } else {
+                    reason.into()
+                })
+            }
+        }
     }
 
     fn build_tls_connector(&self) -> Result<TlsConnector, String> {
@@ -163,7 +207,7 @@ mod tests {
         (ProviderClient::new(dialer, &Default::default()), TcpListener::bind("127.0.0.1:0").await.unwrap())
     }
 
-    async fn post(client: &ProviderClient, provider: &TcpListener, path: &str) -> Result<Bytes, String> {
+    async fn post(client: &ProviderClient, provider: &TcpListener, path: &str) -> Result<Bytes, SendError> {
         let base = Url::parse(&format!("http://{}", provider.local_addr().unwrap())).unwrap();
         let response = client.post(&base, path, &HeaderMap::new(), &Bytes::new()).await?;
         Ok(response.collect().await.unwrap().to_bytes())
@@ -213,7 +257,7 @@ mod tests {
             let read_and_close = async move { read_head(&mut connection).await };
             let (result, head) = tokio::join!(post(&client, &provider, "/second"), read_and_close);
             assert!(head.starts_with("POST /second "), "{head}");
-            assert_eq!(result.unwrap_err(), "connection closed before message completed");
+            assert_eq!(result.unwrap_err(), SendError::Lost("connection closed before message completed".into()));
             // If the second request had been sent again, the provider would accept that connection first.
             call_on_new_connection(&client, &provider, "/third").await;
         });

@@ -36,6 +36,10 @@ impl ModelHolds {
         ModelHold(self.clone())
     }
 
+    pub fn is_held(&self) -> bool {
+        *self.0.count.borrow() > 0
+    }
+
     /// Queues `notice` for the next model call.
     pub fn queue_notice(&self, notice: GateNotice) {
         let mut notices = lock(&self.0.notices);

@@ -74,7 +74,7 @@ impl GatewayKey {
             }
         };
         let scheme = match self {
-            _ if secret.0.starts_with("sk-ant-oat") => AuthScheme::Subscription,
+            _ if secret.is_subscription_token() => AuthScheme::Subscription,
             Self::Variable { name, .. } if name == SUBSCRIPTION_VARIABLE => AuthScheme::Subscription,
             Self::Variable { name, .. } if name == BEARER_VARIABLE => AuthScheme::Bearer,
             _ => AuthScheme::ApiKey,
@@ -105,15 +105,17 @@ impl GatewayKey {
 }
 
 impl Credential {
-    /// Adds the headers that authenticate a request to `api`.
-    pub(super) fn add_to_headers(&self, api: Api, headers: &mut HeaderMap) {
+    /// Adds the headers that authenticate a request to `api`. `key_header` replaces the API's usual header.
+    pub(super) fn add_to_headers(&self, api: Api, key_header: Option<&str>, headers: &mut HeaderMap) {
         let secret = &self.secret.0;
         let mut added = self.headers.clone();
-        added.push(match (api, self.scheme) {
-            (Api::Anthropic, AuthScheme::ApiKey) => ("x-api-key".into(), secret.clone()),
-            (Api::Gemini, AuthScheme::ApiKey) => ("x-goog-api-key".into(), secret.clone()),
-            _ => ("authorization".into(), format!("Bearer {secret}")),
+        let name = key_header.unwrap_or(match (api, self.scheme) {
+            (Api::Anthropic, AuthScheme::ApiKey) => "x-api-key",
+            (Api::Gemini, AuthScheme::ApiKey) => "x-goog-api-key",
+            _ => "authorization",
         });
+        let is_bearer = name.to_lowercase().ends_with("authorization");
+        added.push((name.into(), if is_bearer { format!("Bearer {secret}") } else { secret.clone() }));
         if (api, self.scheme) == (Api::Anthropic, AuthScheme::Subscription) {
             let given = headers.get_all("anthropic-beta").iter().filter_map(|value| value.to_str().ok());
             let others = given.flat_map(|list| list.split(',')).filter(|beta| beta.trim() != SUBSCRIPTION_BETA);

@@ -11,8 +11,8 @@ use super::route::ApiFormat;
 use crate::config::settings::providers::Prices;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::event::Event;
-use crate::domain::model::Usage;
-use crate::domain::model::transcript::{ToolCall, TranscriptEntry};
+use crate::domain::model::transcript::{PlacedNotice, ToolCall, TranscriptEntry};
+use crate::domain::model::{TokenCounts, Usage};
 use crate::domain::run::{Denial, Ending};
 use crate::domain::task::Budget;
 use crate::domain::text;
@@ -34,6 +34,8 @@ pub struct Ledger {
     prices: Prices,
     observer: Box<dyn LedgerObserver>,
     state: Mutex<LedgerState>,
+    /// The messages that the gateway has added to the conversation, in this run and in those that it resumes.
+    pub(super) notices: Mutex<Vec<PlacedNotice>>,
 }
 
 /// The state of a run's model calls at one moment.
@@ -47,6 +49,9 @@ pub struct ModelTraffic {
     pub last_call: Option<Instant>,
     /// Whether the model's last reply called no tool.
     pub turn_is_over: bool,
+    /// When the model's last reply began, if it called tools whose results the agent has not sent yet. A tool with which the
+    /// model asks the user something does not count.
+    pub tools_called_at: Option<Instant>,
     /// What the call that most recently began to wait is waiting for.
     pub wait: Option<WaitReason>,
     /// How and why the run must end, once the gateway has decided that it must.
@@ -59,6 +64,8 @@ pub struct ModelTraffic {
 struct LedgerState {
     traffic: ModelTraffic,
     usage: Option<Usage>,
+    /// The first model that the provider has used and that has no price.
+    unpriced_model: Option<String>,
     transcript: TranscriptTracker,
     /// The current waits, keyed by a number that gives their order.
     waits: BTreeMap<u64, WaitReason>,
@@ -80,14 +87,19 @@ pub struct MeteredCall {
 }
 
 /// A guard that shows the run as waiting until it is dropped.
-pub struct WaitGuard<'a> {
-    ledger: &'a Ledger,
+pub struct WaitGuard {
+    ledger: Arc<Ledger>,
     number: u64,
 }
 
 impl Ledger {
-    pub fn new(budget: Budget, prices: Prices, observer: Box<dyn LedgerObserver>) -> Self {
-        Self { budget, prices, observer, state: Mutex::default() }
+    pub fn new(budget: Budget, prices: Prices, notices: Vec<PlacedNotice>, observer: Box<dyn LedgerObserver>) -> Self {
+        Self { budget, prices, observer, state: Mutex::default(), notices: Mutex::new(notices) }
+    }
+
+    /// Returns the messages that the gateway has added to the conversation, if there are more than `known`.
+    pub fn notices_if_more_than(&self, known: usize) -> Option<Vec<PlacedNotice>> {
+        Some(lock(&self.notices)).filter(|notices| notices.len() > known).map(|notices| notices.clone())
     }
 
     pub fn traffic(&self) -> ModelTraffic {
@@ -112,6 +124,14 @@ impl Ledger {
         self.update(|state| state.traffic.last_error = Some(format!("{status}, {message}")));
     }
 
+    /// Records that the connection broke after a call was sent.
+    pub(super) fn record_lost_call(&self, model: &str, reason: &str) {
+        self.record_error(model, 502, reason);
+        let text =
+            "a model call was cut off after it was sent, so the provider may have billed more than is counted here";
+        self.record(Event::Note { text: text.into() });
+    }
+
     /// Asks for the run to end. If this is called twice, the first reason is kept.
     pub(super) fn halt(&self, ending: Ending, reason: String) {
         self.update(|state| {
@@ -120,20 +140,21 @@ impl Ledger {
     }
 
     /// Shows the run as waiting for `what` until the returned guard is dropped.
-    pub(super) fn wait(&self, what: String, needs_user: bool) -> WaitGuard<'_> {
+    pub(super) fn wait(self: &Arc<Self>, what: String, needs_user: bool) -> WaitGuard {
         self.update(|state| {
             let number = state.waits.keys().next_back().map_or(0, |last| last + 1);
             state.waits.insert(number, WaitReason { description: what, needs_user });
-            WaitGuard { ledger: self, number }
+            WaitGuard { ledger: self.clone(), number }
         })
     }
 
     /// Records the new part of a request's history, and starts a call if the budget allows it. An error says why the
-    /// run may make no more calls.
+    /// run may make no more calls. `other_models` are those that the provider may use for the call besides `model`.
     pub(super) fn start_call(
         self: &Arc<Self>,
         format: ApiFormat,
         model: &str,
+        other_models: &[String],
         history: &[TranscriptEntry],
         offers_tools: bool,
     ) -> Result<MeteredCall, String> {
@@ -155,8 +176,17 @@ impl Ledger {
                 traffic.halt.get_or_insert((Ending::Looping, reason));
             }
             let used = state.usage.unwrap_or(Usage::ZERO);
-            let has_price = self.prices.for_model(model).is_some();
-            if let Some(reason) = spending::refusal_reason(&self.budget, &used, traffic.in_flight, model, has_price) {
+            let mut models = [model].into_iter().chain(other_models.iter().map(String::as_str));
+            let unpriced =
+                state.unpriced_model.as_deref().or(models.find(|name| self.prices.for_model(name).is_none()));
+            let refusal = spending::refusal_reason(
+                &self.budget,
+                &used,
+                traffic.in_flight,
+                unpriced.unwrap_or(model),
+                unpriced.is_none(),
+            );
+            if let Some(reason) = refusal {
                 traffic.halt.get_or_insert((Ending::OverBudget, reason));
             }
             if let Some((_, reason)) = &traffic.halt {
@@ -164,6 +194,9 @@ impl Ledger {
             }
             traffic.in_flight += 1;
             traffic.last_call = Some(Instant::now());
+            if offers_tools {
+                traffic.tools_called_at = None;
+            }
             state.uses_tools |= offers_tools;
             Ok(MeteredCall {
                 ledger: self.clone(),
@@ -200,17 +233,28 @@ impl MeteredCall {
             traffic.last_error = None;
             if reply.is_complete && (self.offers_tools || !state.uses_tools) {
                 traffic.turn_is_over = reply.calls.is_empty();
+                let is_working = !reply.calls.is_empty() && !reply.calls.values().any(ToolCall::asks_the_user);
+                traffic.tools_called_at = is_working.then_some(started_at);
             }
-            let price_of_reply_model = reply.model.as_ref().and_then(|name| ledger.prices.for_model(name));
-            let price = price_of_reply_model.or_else(|| ledger.prices.for_model(model));
+            let main_model =
+                reply.model.as_ref().filter(|name| ledger.prices.for_model(name).is_some()).unwrap_or(model);
+            let iterations = reply.iterations();
             // A complete reply that reports no tokens has an unknown cost. A reply that failed or was cut short counts
             // as zero tokens, and its event says that it is incomplete.
-            let mut tokens = reply.tokens();
-            if !reply.is_complete || reply.error.is_some() {
-                tokens.get_or_insert_default();
+            let is_unreported = iterations.is_empty() && reply.is_complete && reply.error.is_none();
+            let mut cost = (!is_unreported).then_some(0.0);
+            let mut tokens = TokenCounts::default();
+            for iteration in iterations {
+                // A route may have its own name for the main model, and only that name may have a price.
+                let own_model = iteration.model.as_ref().filter(|name| Some(*name) != reply.model.as_ref());
+                let name = own_model.unwrap_or(main_model);
+                let price = ledger.prices.for_model(name);
+                if price.is_none() {
+                    state.unpriced_model.get_or_insert_with(|| text::shorten(name, 200));
+                }
+                cost = cost.zip(price).map(|(sum, price)| sum + price.cost_of(iteration.tokens));
+                tokens.add(iteration.tokens);
             }
-            let cost = price.zip(tokens).map(|(price, tokens)| price.cost_of(tokens));
-            let tokens = tokens.unwrap_or_default();
             state.usage.get_or_insert(Usage::ZERO).add(tokens, cost);
             for call in reply.calls.values() {
                 state.transcript.record_call(call);
@@ -242,7 +286,7 @@ impl Drop for MeteredCall {
     }
 }
 
-impl Drop for WaitGuard<'_> {
+impl Drop for WaitGuard {
     fn drop(&mut self) {
         self.ledger.update(|state| state.waits.remove(&self.number));
     }

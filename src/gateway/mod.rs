@@ -1,18 +1,22 @@
 //! The model gateway. An agent calls it with a placeholder key. The gateway checks the call against the role and the
 //! budget, adds the real key, forwards the call to the provider, and streams the reply back.
 
+pub mod additions;
 mod client;
+mod events;
 mod forward;
 pub mod holds;
 pub mod key;
 pub mod ledger;
 pub mod login;
+mod notices;
 mod provider_error;
 mod reply;
 mod request;
 mod route;
 mod stream;
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -32,15 +36,16 @@ use tokio::sync::Semaphore;
 use crate::domain::agent::ModelEndpoint;
 use crate::domain::event::Event;
 use crate::domain::gate::GateKind;
-use crate::domain::model::transcript::TranscriptEntry;
 use crate::domain::role::Role;
 use crate::domain::run::Denial;
 use crate::domain::task::Task;
 use crate::domain::{model, text};
 use crate::proxy::dial::Dialer;
 use crate::proxy::relay;
+use additions::RequestAdditions;
 use client::ProviderClient;
-use holds::{GateNotice, ModelHolds};
+use forward::PendingCall;
+use holds::ModelHolds;
 use key::GatewayKey;
 use ledger::Ledger;
 use request::ModelRequestBody;
@@ -81,15 +86,14 @@ pub struct Gateway {
     task_id: String,
     role: Role,
     key: GatewayKey,
+    additions: RequestAdditions,
     client: ProviderClient,
     holds: ModelHolds,
     pub ledger: Arc<Ledger>,
-    /// The messages about answered gates that the model has been given, each as the id of the tool result that it
-    /// follows and its text. The agent does not know about them, so they are inserted again on every turn. A history
-    /// that changed would miss the provider's prompt cache.
-    delivered_notices: Mutex<Vec<(String, String)>>,
+    /// For each response that was sent again after the agent had its id, the id that it has at the provider.
+    replaced_responses: Mutex<HashMap<String, String>>,
     /// One permit for each call that may be in progress.
-    call_permits: Semaphore,
+    call_permits: Arc<Semaphore>,
 }
 
 /// A response that reports an error, from the provider or from the gateway itself.
@@ -106,6 +110,7 @@ impl Gateway {
         task: &Task,
         endpoint: ModelEndpoint,
         key: GatewayKey,
+        additions: RequestAdditions,
         dialer: Dialer,
         holds: ModelHolds,
         ledger: Ledger,
@@ -115,11 +120,12 @@ impl Gateway {
             task_id: task.id.clone(),
             role: task.role.clone(),
             key,
+            additions,
             client: ProviderClient::new(dialer, &task.submitter.env),
             holds,
             ledger: Arc::new(ledger),
-            delivered_notices: Mutex::default(),
-            call_permits: Semaphore::new(MAX_CONCURRENT_CALLS),
+            replaced_responses: Mutex::default(),
+            call_permits: Arc::new(Semaphore::new(MAX_CONCURRENT_CALLS)),
         })
     }
 
@@ -161,7 +167,8 @@ impl Gateway {
                 ));
             }
         };
-        let _permit = self.call_permits.acquire().await;
+        // The semaphore is never closed.
+        let permit = self.call_permits.clone().acquire_owned().await.ok();
         let bytes = Limited::new(body, MAX_BODY_BYTES).collect().await;
         let bytes = bytes
             .map_err(|_| {
@@ -172,32 +179,56 @@ impl Gateway {
             GatewayErrorResponse::from_gateway(400, "the request must be a JSON object, and not compressed".into())
         })?;
         let model = text::shorten(route.model.as_deref().or(body.json["model"].as_str()).unwrap_or_default(), 200);
-        self.check_model_allowed(&model)?;
+        let other_models: Vec<_> = body.other_models().map(|name| text::shorten(name, 200)).collect();
+        for name in [&model].into_iter().chain(&other_models) {
+            self.check_model_allowed(name)?;
+        }
         let mut headers = forwardable_headers(&head.headers);
         headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        if !route.is_metered {
-            let (head, reply) = self.forward(&route, &model, &headers, &bytes).await?.into_parts();
+        let mut pending = PendingCall {
+            gateway: self.clone(),
+            route,
+            model,
+            headers,
+            body: bytes,
+            retries: Default::default(),
+            _permit: permit,
+        };
+        if !pending.route.is_metered {
+            let (head, reply) = pending.send().await?.into_parts();
             return Ok(build_response(head.status, &head.headers, reply.into_data_stream().map_err(io::Error::other)));
         }
 
         let was_held = self.holds.wait_until_released().await;
-        self.add_notices(&mut body, was_held);
-        let call = self.ledger.start_call(route.format, &model, &body.history(), body.offers_tools());
+        notices::insert(&mut body, &mut lock(&self.ledger.notices), || self.holds.take_notices(), was_held);
+        body.replace_previous_response(&lock(&self.replaced_responses));
+        if !self.role.models.is_empty() {
+            body.forbid_default_fallbacks();
+        }
+        let call = self.ledger.start_call(
+            pending.route.format,
+            &pending.model,
+            &other_models,
+            &body.history(),
+            body.offers_tools(),
+        );
         let mut call =
             call.map_err(|reason| GatewayErrorResponse::from_gateway(402, format!("this run is over: {reason}")))?;
         // If only the gateway asked for the usage, the agent does not expect it, so it is removed from the reply.
         let hides_usage = body.ask_for_usage();
         let is_streamed = body.json["stream"] == true;
         let started = Instant::now();
-        let bytes = if body.is_modified { body.json.to_string().into() } else { bytes };
+        if body.is_modified {
+            pending.body = body.json.to_string().into();
+        }
         drop(body);
-        let (head, reply) = self.forward(&route, &model, &headers, &bytes).await?.into_parts();
+        let (head, reply) = pending.send().await?.into_parts();
         call.started_at = Some(started);
         let content_type =
             head.headers.get(CONTENT_TYPE).and_then(|content_type| content_type.to_str().ok()).unwrap_or_default();
         let is_event_stream = content_type.contains("event-stream") || (is_streamed && !content_type.contains("json"));
-        let parser = stream::ReplyParser { call, is_event_stream, hides_usage, unparsed: Vec::new() };
-        Ok(build_response(head.status, &head.headers, stream::relay(reply, parser)))
+        let relay = stream::ReplyRelay::new(pending, call, reply, is_event_stream, hides_usage);
+        Ok(build_response(head.status, &head.headers, relay.into_stream()))
     }
 
     /// Fails, and records a denial, unless the role allows `model`.
@@ -213,35 +244,6 @@ impl Gateway {
         self.ledger.record(Event::Denial { denial });
         self.ledger.record_error(model, 403, &message);
         Err(GatewayErrorResponse::from_gateway(403, message))
-    }
-
-    /// Inserts the user's answers to gates into the request's history. `was_held` says whether this call had to wait
-    /// for a gate.
-    fn add_notices(&self, body: &mut ModelRequestBody, was_held: bool) {
-        let history = body.history();
-        // These are the tool results since the model last spoke, newest first.
-        let mut results = Vec::new();
-        for entry in history.iter().rev().take_while(|entry| !entry.is_from_model()) {
-            if let TranscriptEntry::Result(result) = entry {
-                results.push(result);
-            }
-        }
-        let is_in_results = |line: &str| {
-            results.iter().any(|result| text::alphanumerics(&result.text).contains(&text::alphanumerics(line)))
-        };
-        let mut delivered = lock(&self.delivered_notices);
-        if let Some(newest) = results.first() {
-            for notice in self.holds.take_notices() {
-                match notice {
-                    GateNotice::Denied(line) if !is_in_results(&line) => delivered.push((newest.id.clone(), line)),
-                    GateNotice::Approved(line) if was_held => delivered.push((newest.id.clone(), line)),
-                    GateNotice::Denied(_) | GateNotice::Approved(_) => {}
-                }
-            }
-        }
-        for (id, line) in delivered.iter().rev() {
-            body.insert_after(id, line);
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::domain::model::transcript::{ToolCall, TranscriptEntry};
 
 /// As much of a model's reply as has arrived.
 pub struct ModelReply {
-    format: ApiFormat,
+    pub(super) format: ApiFormat,
     pub model: Option<String>,
     pub text: String,
     /// The tool calls, keyed by their index in the reply.
@@ -21,6 +21,14 @@ pub struct ModelReply {
     pub is_complete: bool,
     /// The provider's token counts. They are running totals, so a later count replaces an earlier one.
     usage: Map<String, Value>,
+}
+
+/// The tokens of one pass of a model. A call has several if the provider compacts the history, asks an advisor or falls
+/// back to another model.
+pub struct Iteration {
+    /// The model that made this pass, if the provider names it.
+    pub model: Option<String>,
+    pub tokens: TokenCounts,
 }
 
 impl ModelReply {
@@ -53,7 +61,8 @@ impl ModelReply {
             self.model = message["model"].as_str().or(message["modelVersion"].as_str()).map(Into::into);
         }
         if self.error.is_none() {
-            self.error = message["error"]["message"].as_str().map(Into::into);
+            let own_message = event["message"].as_str().filter(|_| event["type"] == "error");
+            self.error = message["error"]["message"].as_str().or(own_message).map(Into::into);
         }
         let kind = str_or_empty(&event["type"]);
         self.is_complete |=
@@ -99,12 +108,22 @@ impl ModelReply {
         }
     }
 
-    /// Returns the tokens that the call used, or `None` if the provider has not reported any.
-    pub fn tokens(&self) -> Option<TokenCounts> {
-        if self.usage.is_empty() {
-            return None;
-        }
+    /// Returns everything that the call is billed for. This is empty if the provider has not reported any tokens.
+    pub fn iterations(&self) -> Vec<Iteration> {
         let usage = Value::Object(self.usage.clone());
+        let listed = array_items(&usage["iterations"]);
+        // The top-level counts are only those of the main model, which the list normally has too.
+        let lists_main_model =
+            listed.iter().any(|entry| matches!(str_or_empty(&entry["type"]), "message" | "fallback_message"));
+        let main = (!lists_main_model && !self.usage.is_empty()).then_some(&usage);
+        let iteration = |counts: &Value| Iteration {
+            model: counts["model"].as_str().map(Into::into),
+            tokens: self.count_tokens(counts),
+        };
+        main.into_iter().chain(listed).map(iteration).collect()
+    }
+
+    fn count_tokens(&self, usage: &Value) -> TokenCounts {
         let sum = |pointers: &[&str]| {
             pointers.iter().filter_map(|pointer| usage.pointer(pointer)?.as_u64()).fold(0, u64::saturating_add)
         };
@@ -135,13 +154,13 @@ impl ModelReply {
                 &["/candidatesTokenCount", "/thoughtsTokenCount"],
             ],
         };
-        Some(TokenCounts {
+        TokenCounts {
             input_tokens: sum(input),
             cached_tokens: sum(cached),
             cache_write_tokens: sum(written),
             hour_cache_write_tokens: sum(&["/cache_creation/ephemeral_1h_input_tokens"]),
             output_tokens: sum(output),
-        })
+        }
     }
 
     /// Adds the text and the tool calls of one complete message or output item.

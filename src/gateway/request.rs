@@ -1,5 +1,7 @@
 //! The body of a request to a model, in each of the four API formats: reads its history, and inserts messages into it.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::route::ApiFormat;
@@ -52,17 +54,42 @@ impl ModelRequestBody {
         entries
     }
 
-    /// Inserts `text` as a user message after the result of the tool call `id`. Does nothing if the history has no such
-    /// result.
-    pub fn insert_after(&mut self, id: &str, text: &str) {
+    /// Returns the entries of the conversation, each with the index of the message or item that holds it.
+    pub fn entries_by_item(&self) -> impl Iterator<Item = (usize, TranscriptEntry)> {
+        let items = array_items(&self.json[self.history_field()]).iter().enumerate();
+        items.flat_map(|(index, item)| self.format.entries(item).into_iter().map(move |entry| (index, entry)))
+    }
+
+    /// Returns the models that the provider may use for this request besides the main one, such as an advisor or a
+    /// fallback.
+    pub fn other_models(&self) -> impl Iterator<Item = &str> {
+        let lists = ["tools", "fallbacks", "models"].into_iter().flat_map(|field| array_items(&self.json[field]));
+        lists.filter_map(|item| item["model"].as_str().or(item.as_str()))
+    }
+
+    /// Keeps the provider from falling back to models of its own choice.
+    pub fn forbid_default_fallbacks(&mut self) {
+        if self.json["fallbacks"].is_string()
+            && let Some(body) = self.json.as_object_mut()
+        {
+            body.shift_remove("fallbacks");
+            self.is_modified = true;
+        }
+    }
+
+    /// If the request continues a response whose id is a key of `replaced`, makes it continue that key's value instead.
+    pub fn replace_previous_response(&mut self, replaced: &HashMap<String, String>) {
+        if let Some(id) = replaced.get(str_or_empty(&self.json["previous_response_id"])) {
+            self.json["previous_response_id"] = id.as_str().into();
+            self.is_modified = true;
+        }
+    }
+
+    /// Inserts `text` as a user message at `index` of the conversation.
+    pub fn insert_message(&mut self, index: usize, text: &str) {
         let format = self.format;
         let history_field = self.history_field();
         let Some(items) = self.json.get_mut(history_field).and_then(Value::as_array_mut) else { return };
-        let is_the_result =
-            |entry: &TranscriptEntry| matches!(entry, TranscriptEntry::Result(result) if result.id == id);
-        let Some(index) = items.iter().rposition(|item| format.entries(item).iter().any(is_the_result)) else {
-            return;
-        };
         let message = match format {
             ApiFormat::Messages | ApiFormat::Chat => json!({ "role": "user", "content": text }),
             ApiFormat::Responses => {
@@ -70,7 +97,7 @@ impl ModelRequestBody {
             }
             ApiFormat::Gemini => json!({ "role": "user", "parts": [{ "text": text }] }),
         };
-        items.insert(index + 1, message);
+        items.insert(index.min(items.len()), message);
         self.is_modified = true;
     }
 
@@ -155,7 +182,9 @@ impl ApiFormat {
 fn gemini_part(role: &str, part: &Value) -> Vec<TranscriptEntry> {
     let field = |names: [&str; 2]| names.iter().find_map(|name| part.get(name));
     // A call need not have an id, and then the function's name serves as one.
-    let id = |function: &Value| function.get("id").unwrap_or(&function["name"]).clone();
+    let id = |function: &Value| {
+        function.get("id").filter(|id| !str_or_empty(id).is_empty()).unwrap_or(&function["name"]).clone()
+    };
     match (field(["functionCall", "function_call"]), field(["functionResponse", "function_response"])) {
         (Some(function), _) => vec![tool_call_entry(&id(function), &function["name"], &function["args"])],
         (_, Some(function)) => {

@@ -14,6 +14,7 @@ use super::hosts::HostPolicy;
 use super::hosts::address::AddressKind;
 use super::hosts::resolved::ResolvedDestination;
 use super::hosts::rule::{CanonicalHost, Destination, HostRule};
+use crate::domain::agent::direct::DirectAccess;
 use crate::domain::change::FileOp;
 use crate::domain::gate::{GateKind, PermissionRequest, RememberedAnswer};
 use crate::domain::path::RelPath;
@@ -54,6 +55,14 @@ impl Permissions {
             ports: role.network.ports.clone(),
             answers: Vec::new(),
         })
+    }
+
+    /// Lets an agent in direct mode reach its provider.
+    pub fn allow_provider(&mut self, access: &DirectAccess) {
+        for host in &access.hosts {
+            self.hosts.allow_provider(host);
+        }
+        self.ports.extend(&access.ports);
     }
 
     /// Adds one of the user's answers, unless an identical answer is already there.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use rustix::net::sockopt;
 use tokio::net::TcpStream;
 
 use super::upstream::{UpstreamConfig, UpstreamProxy};
@@ -17,6 +18,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long one address is tried alone before the next address is tried in parallel.
 const HEAD_START: Duration = Duration::from_millis(250);
+
+/// A connection that has been silent for this long is probed, and is dead after three probes without an answer.
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How many of a name's addresses are tried.
 const MAX_ADDRESSES: u32 = 16;
@@ -115,13 +119,21 @@ pub async fn connect(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
     let mut first_error = None;
     while let Some(attempt) = attempts.next().await {
         match attempt {
-            Ok(stream) => return Ok(stream),
+            Ok(stream) => return enable_keepalive(&stream).map(|()| stream),
             Err(error) => {
                 first_error.get_or_insert(error);
             }
         }
     }
     Err(first_error.unwrap_or_else(|| io::Error::other("the name has no address")))
+}
+
+/// Makes the kernel notice when a connection has died in silence, as it does while a laptop sleeps.
+fn enable_keepalive(stream: &TcpStream) -> io::Result<()> {
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepcnt(stream, 3)?;
+    Ok(sockopt::set_socket_keepalive(stream, true)?)
 }
 
 /// Returns whether `address` belongs to this machine. Connecting a UDP socket only picks a route, and sends nothing.

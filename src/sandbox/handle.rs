@@ -95,7 +95,7 @@ impl Sandbox {
         let meter = ResourceMeter::apply_limits(
             view.role.limits,
             sandbox.init.pid,
-            view.sandbox_dir.into(),
+            view.written_directories(),
             proc,
             shared_memory,
         );

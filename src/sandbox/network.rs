@@ -45,6 +45,13 @@ impl SandboxNetwork {
         Ok(tokio::net::TcpSocket::from_std_stream(socket.into()))
     }
 
+    /// Listens at `address` inside the sandbox. Call this in a tokio runtime.
+    pub fn listen(&self, address: SocketAddr) -> io::Result<tokio::net::TcpListener> {
+        let socket = self.socket_for(address)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    }
+
     /// Returns the socket on which the sandbox's DNS queries arrive. Call this in a tokio runtime.
     pub fn dns_socket(&self) -> io::Result<tokio::net::UdpSocket> {
         self.dns_socket.set_nonblocking(true)?;

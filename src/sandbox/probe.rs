@@ -46,6 +46,7 @@ pub fn probe<T>(
         submitter: &Submitter::default(),
         role: &Role { limits, ..Role::default() },
         agent: &Default::default(),
+        has_agents_credentials: false,
         filtering,
         variables: BTreeMap::new(),
         terminal: None,

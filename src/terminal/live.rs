@@ -47,6 +47,18 @@ struct LiveScreenState {
     emulator: Emulator,
     recorder: TerminalRecorder,
     last_output: Instant,
+    title_changed_at: Instant,
+    last_typed: Option<Instant>,
+}
+
+/// The signs on a terminal of whether its program is working or waiting.
+pub struct TerminalSigns {
+    pub cues: ActivityCues,
+    /// A program turns bracketed paste on while it is at its prompt.
+    pub has_bracketed_paste: bool,
+    /// How long the first character of the window title has stayed the same.
+    pub title_age: Duration,
+    pub last_typed: Option<Instant>,
 }
 
 impl LiveTerminal {
@@ -68,6 +80,8 @@ impl LiveTerminal {
             emulator: Emulator::new(size),
             recorder,
             last_output: Instant::now(),
+            title_changed_at: Instant::now(),
+            last_typed: None,
         };
         let screen = Arc::new(LiveScreen {
             state: Mutex::new(state),
@@ -115,11 +129,21 @@ impl LiveScreen {
         self.state().last_output
     }
 
-    /// Returns the signs of whether the program is working or waiting, and whether bracketed paste is on. A program
-    /// turns that on while it is at its prompt.
-    pub fn cues(&self) -> (ActivityCues, bool) {
-        let emulator = &mut self.state().emulator;
-        (*emulator.cues(), emulator.has_bracketed_paste())
+    pub fn signs(&self) -> TerminalSigns {
+        let mut state = self.state();
+        TerminalSigns {
+            cues: *state.emulator.cues(),
+            has_bracketed_paste: state.emulator.has_bracketed_paste(),
+            title_age: state.title_changed_at.elapsed(),
+            last_typed: state.last_typed,
+        }
+    }
+
+    /// Queues what the user has typed for the program.
+    pub fn type_input(&self, input: Vec<u8>) {
+        self.state().last_typed = Some(Instant::now());
+        self.clear_bell();
+        self.send_input(input);
     }
 
     /// Forgets that the program rang the bell, because the user has responded.
@@ -137,7 +161,17 @@ impl LiveScreen {
         let cues = *state.emulator.cues();
         state.recorder.output(output);
         self.send_input(state.emulator.feed(output));
-        if silence >= PROMPT_SILENCE || cues != *state.emulator.cues() {
+        let new_cues = *state.emulator.cues();
+        // A spinner's every turn is no news, unless the spinner had stopped.
+        let mut has_spinner_resumed = false;
+        if new_cues.title_glyph != cues.title_glyph {
+            has_spinner_resumed =
+                std::mem::replace(&mut state.title_changed_at, Instant::now()).elapsed() >= PROMPT_SILENCE;
+        }
+        if silence >= PROMPT_SILENCE
+            || has_spinner_resumed
+            || cues != (ActivityCues { title_glyph: cues.title_glyph, ..new_cues })
+        {
             (self.on_activity)();
         }
         self.changed.send_replace(());
@@ -210,7 +244,7 @@ fn read_output(master: OwnedFd, output: &SyncSender<Vec<u8>>) {
 }
 
 /// Duplicates the master's descriptor, so that it can be polled. The PTY library exposes only the descriptor's number.
-fn duplicate_master_fd(master: &dyn MasterPty) -> io::Result<OwnedFd> {
+pub(super) fn duplicate_master_fd(master: &dyn MasterPty) -> io::Result<OwnedFd> {
     let number = master.as_raw_fd().ok_or(io::ErrorKind::Unsupported)?;
     Ok(pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
 }

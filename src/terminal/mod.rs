@@ -5,6 +5,7 @@ pub mod emulator;
 mod escape_filter;
 mod frame;
 pub mod keys;
+pub mod lines;
 pub mod live;
 pub mod plain;
 pub mod player;

@@ -17,7 +17,7 @@ pub const COMMAND_GROUPS: &[CommandGroup] = &[
         command_names: &["open", "add", "run", "list", "show", "diff", "apply", "undo", "verify", "retry", "discard"],
     },
     CommandGroup { heading: "Answer an agent", command_names: &["gates", "approve", "deny", "answer", "resolve"] },
-    CommandGroup { heading: "Get started", command_names: &["demo", "init", "doctor", "agents"] },
+    CommandGroup { heading: "Get started", command_names: &["demo", "init", "doctor", "agents", "login"] },
     CommandGroup { heading: "Work with a run", command_names: &["attach", "log", "shell", "edit", "wait"] },
     CommandGroup {
         heading: "Control the queue",

@@ -48,6 +48,18 @@ impl Arguments {
     }
 }
 
+#[derive(Args)]
+pub struct LoginArguments {
+    /// The agent, such as claude or codex
+    pub agent: String,
+    /// Delete the agent's login from this machine instead
+    #[arg(long, conflicts_with = "arguments")]
+    pub remove: bool,
+    /// More arguments for the agent's own sign-in, such as --device-auth
+    #[arg(last = true, value_name = "ARGS")]
+    pub arguments: Vec<String>,
+}
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Try the console on sample tasks, without touching your own config or tasks
@@ -331,6 +343,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Sign an agent in to your subscription inside a sandbox, so that its tasks call their model directly
+    Login(LoginArguments),
     /// Show whether a role allows a command, a file write or a connection, and which rule decides
     Explain(ExplainArguments),
     /// Review the project's .checkrein/ files and trust them. checkrein ignores them until you do

@@ -58,6 +58,7 @@ fn describe_endpoint(endpoint: &ModelEndpoint) -> String {
         KeySource::Command => "key_command".into(),
         KeySource::File(path) => path.display().to_string(),
         KeySource::Login => "its own login".into(),
+        KeySource::Direct(access) => format!("{} in direct mode", access.service.as_deref().unwrap_or("its own login")),
     };
     format!("{}, with {key}", endpoint.provider)
 }

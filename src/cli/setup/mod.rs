@@ -4,5 +4,6 @@ pub mod agents;
 pub mod doctor;
 pub mod generate;
 pub mod init;
+pub mod login;
 pub mod role_text;
 pub mod roles;

@@ -1,7 +1,7 @@
 //! `checkrein add`, and the queueing that `run` and `open` share with it.
 
 use crate::cli::arguments::TaskArguments;
-use crate::cli::setup::{doctor, roles};
+use crate::cli::setup::{doctor, login, roles};
 use crate::cli::{CommandContext, json, output};
 use crate::config::library::DefinitionLibrary;
 use crate::config::task::{self, TaskDraft, TaskFlags};
@@ -79,7 +79,11 @@ pub fn queue_drafts(
     roles::warn_of_untrusted(library);
     roles::warn_of_empty_roles(library);
     roles::warn_of_unknown_limits(engine.paths(), library);
-    let added = doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::confirm_if_terminal))?;
+    let add = || doctor::with_apparmor_fix(|| engine.add(library, drafts, &output::confirm_if_terminal));
+    let added = login::with_sign_in(engine.paths(), library, add)?;
+    for notice in added.iter().filter_map(|added| engine.take_terms_notice(&added.task)) {
+        output::warning(notice);
+    }
     for (AddedTask { task, .. }, draft) in
         added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {

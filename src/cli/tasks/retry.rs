@@ -11,6 +11,9 @@ pub fn retry(context: &CommandContext, name: &str, options: RetryOptions, json: 
     if let Some(remark) = engine.retry(&target, options, &output::confirm_if_terminal)? {
         output::notice(remark);
     }
+    if let Some(notice) = engine.take_terms_notice(&engine.latest(target.task.key)?.task) {
+        output::warning(notice);
+    }
     if target.task.spec.interactive {
         output::notice(format_args!("`checkrein attach {}` gives it your terminal", target.task.id));
     }

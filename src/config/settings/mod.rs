@@ -3,6 +3,7 @@
 pub mod console;
 pub mod providers;
 pub mod queue;
+pub mod request_values;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;

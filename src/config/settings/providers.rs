@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::request_values::{self, ValueTemplate};
 use crate::config::file::source::TomlSource;
 use crate::config::file::spanned::Spanned;
 use crate::config::file::values;
@@ -23,6 +25,10 @@ pub struct Provider {
     pub url: Option<String>,
     /// Where the API key comes from, if `config.toml` says so.
     pub key: Option<ConfiguredKey>,
+    /// The header that carries the key, if that is not the API's usual one.
+    pub key_header: Option<String>,
+    pub headers: BTreeMap<String, ValueTemplate>,
+    pub query: BTreeMap<String, ValueTemplate>,
 }
 
 /// The place where `config.toml` says that a provider's API key is.
@@ -36,6 +42,8 @@ pub enum ConfiguredKey {
     File(String),
     /// There is no key. The agent's own login on the host is used.
     Login,
+    /// There is no key and no gateway. The agent has its own credential in its sandbox.
+    Direct,
 }
 
 /// A provider's API and URL, and where its key comes from.
@@ -47,7 +55,14 @@ pub(super) struct ProviderTable {
     key_env: Option<Spanned<String>>,
     key_command: Option<Spanned<String>>,
     key_file: Option<Spanned<String>>,
+    /// "agent" for direct mode, or "host" to have the gateway carry the agent's login on the host.
     login: Option<Spanned<String>>,
+    /// The header that carries the key, such as "api-key".
+    key_header: Option<Spanned<String>>,
+    /// Headers to add to each call. `${NAME}` in a value stands for a variable.
+    headers: BTreeMap<String, String>,
+    /// Query parameters to add to each call.
+    query: BTreeMap<String, String>,
 }
 
 /// Prices by model name. A price that the user configured takes precedence over a built-in price.
@@ -56,7 +71,27 @@ pub struct Prices(BTreeMap<String, Price>);
 
 /// Returns the providers that need no configuration. There is one for each API, with the API's name.
 pub(super) fn built_in() -> BTreeMap<String, Provider> {
-    Api::ALL.map(|api| (api.to_string(), Provider { api, url: None, key: None })).into()
+    let provider = |api| Provider {
+        api,
+        url: None,
+        key: None,
+        key_header: None,
+        headers: BTreeMap::new(),
+        query: BTreeMap::new(),
+    };
+    Api::ALL.map(|api| (api.to_string(), provider(api))).into()
+}
+
+impl Provider {
+    /// Returns the names of the variables that the headers and the query refer to.
+    pub fn request_variables(&self) -> impl Iterator<Item = &str> {
+        self.headers.values().chain(self.query.values()).flat_map(ValueTemplate::variables)
+    }
+
+    /// Returns whether the gateway must add anything to a call, or send the key in an unusual header.
+    pub fn changes_requests(&self) -> bool {
+        self.key_header.is_some() || !self.headers.is_empty() || !self.query.is_empty()
+    }
 }
 
 impl ProviderTable {
@@ -64,8 +99,9 @@ impl ProviderTable {
         values::name("a provider's name", name)?;
         let built_in_api = Api::ALL.into_iter().find(|api| api.name() == name);
         let url = source.convert_optional(&self.url, |url| self::parse_url(url))?;
-        // A provider that is not built in needs both an API and a URL.
-        let has_url = url.is_some() || built_in_api.is_some();
+        // A provider that is not built in needs both an API and a URL. In direct mode the agent knows the URL.
+        let is_direct = self.login.as_ref().is_some_and(|login| login.get_ref() == "agent");
+        let has_url = url.is_some() || built_in_api.is_some() || is_direct;
         let Some(api) = self.api.or(built_in_api).filter(|_| has_url) else {
             return Err(Error::usage(format!("checkrein does not know the provider \"{name}\""))
                 .hint("give its url, and api = \"openai\", \"anthropic\" or \"gemini\""));
@@ -83,7 +119,11 @@ impl ProviderTable {
             })?,
             source.convert_optional(&self.login, |login| match login.as_str() {
                 "host" => Ok(ConfiguredKey::Login),
-                _ => Err(Error::usage(format!("there is no login \"{login}\"")).hint("write login = \"host\"")),
+                "agent" => Ok(ConfiguredKey::Direct),
+                _ => {
+                    Err(Error::usage(format!("there is no login \"{login}\""))
+                        .hint("write login = \"agent\", or \"host\""))
+                }
             })?,
         ];
         let mut keys = keys.into_iter().flatten();
@@ -92,7 +132,19 @@ impl ProviderTable {
             return Err(Error::usage(format!("the provider \"{name}\" has more than one source for its key"))
                 .hint("keep one of key_env, key_command, key_file and login"));
         }
-        Ok(Provider { api, url, key })
+        let provider = Provider {
+            api,
+            url,
+            key,
+            key_header: source.convert_optional(&self.key_header, |name| request_values::header_name(name))?,
+            headers: request_values::headers(&self.headers)?,
+            query: request_values::templates("query parameter", &self.query)?,
+        };
+        if is_direct && provider.changes_requests() {
+            return Err(Error::usage("in direct mode no gateway adds headers or a query")
+                .hint("remove login = \"agent\", or else headers, query and key_header"));
+        }
+        Ok(provider)
     }
 }
 
@@ -116,13 +168,20 @@ pub fn parse_url(text: &str) -> Result<String> {
     };
     let url = url::Url::parse(text).ok().filter(is_usable);
     url.map(|url| url.as_str().trim_end_matches('/').to_owned()).ok_or_else(|| {
-        Error::usage("this cannot be a provider's address")
-            .hint("write https://host or https://host/path, with no password or query in it")
+        Error::usage("this cannot be a provider's address").hint(
+            "write https://host or https://host/path, with no password or query in it; a query goes in the key `query`",
+        )
     })
 }
 
-/// Sets `login = "host"` for `provider` in `config.toml`, and leaves the rest of the file as it is.
-pub fn save_login(paths: &Paths, provider: &str) -> Result<()> {
+/// Sets `login` for `provider` in `config.toml`.
+pub fn save_login(paths: &Paths, provider: &str, login: &str) -> Result<()> {
+    save(paths, provider, &[("login", login.into())])
+}
+
+/// Sets keys of `provider` in `config.toml`, and leaves the rest of the file as it is. If the result is not valid, nothing
+/// is written.
+pub fn save(paths: &Paths, provider: &str, entries: &[(&str, toml_edit::Value)]) -> Result<()> {
     let path = paths.config_file();
     let text = TomlSource::read_if_present(&path)?.map(|source| source.text().to_owned()).unwrap_or_default();
     let mut file: toml_edit::DocumentMut = text.parse().cannot("read config.toml")?;
@@ -135,10 +194,25 @@ pub fn save_login(paths: &Paths, provider: &str) -> Result<()> {
     let tables = file.entry("providers").or_insert_with(implicit_table).as_table_like_mut();
     let table = tables.and_then(|tables| tables.entry(provider).or_insert_with(implicit_table).as_table_like_mut());
     let table = table.ok_or_else(|| Error::usage("providers in config.toml is not a table"))?;
-    table.insert("login", toml_edit::value("host"));
-    fs::create_dir_all(&paths.config)
-        .and_then(|()| crate::config::file::source::write_atomically(&path, &file.to_string()))
-        .cannot(format_args!("write {}", path.display()))
+    for (key, value) in entries {
+        table.insert(key, toml_edit::value(value.clone()));
+    }
+    let text = file.to_string();
+    super::Settings::read(&TomlSource::new("config.toml", &text))?;
+    // A header's value may be a secret.
+    let is_private = entries.iter().any(|(key, _)| *key == "headers");
+    let write = || {
+        fs::create_dir_all(&paths.config)?;
+        if is_private {
+            fs::File::options()
+                .append(true)
+                .create(true)
+                .open(&path)?
+                .set_permissions(fs::Permissions::from_mode(0o600))?;
+        }
+        crate::config::file::source::write_atomically(&path, &text)
+    };
+    write().cannot(format_args!("write {}", path.display()))
 }
 
 impl Prices {

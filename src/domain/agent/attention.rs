@@ -31,6 +31,8 @@ pub struct ActivityCues {
     pub status: Option<AgentState>,
     /// The state that the first character of the window title suggests.
     pub title: Option<AgentState>,
+    /// The first character of the window title.
+    pub title_glyph: Option<char>,
     /// Whether the program has rung the bell or sent a notification since the user last typed.
     pub has_alerted: bool,
 }
@@ -49,6 +51,10 @@ pub struct ActivityTracker {
     pub is_starting: bool,
     /// The time since the agent's last output, command, file write or model call.
     pub silence: Duration,
+    /// Whether the agent is still carrying out a tool call of its model.
+    pub is_running_tool: bool,
+    /// How long the first character of the window title has stayed the same, without a model call.
+    pub title_age: Duration,
 }
 
 impl ActivityCues {
@@ -56,7 +62,10 @@ impl ActivityCues {
     pub fn handle_osc(&mut self, text: &str) {
         let (code, rest) = text.split_once(';').unwrap_or((text, ""));
         match code {
-            "0" | "2" => self.title = rest.trim_start().chars().next().and_then(state_by_glyph),
+            "0" | "2" => {
+                self.title_glyph = rest.trim_start().chars().next();
+                self.title = self.title_glyph.and_then(state_by_glyph);
+            }
             "7501" => match rest.split(':').find_map(|field| field.strip_prefix("state=")) {
                 Some("working") => self.status = Some(AgentState::Working),
                 Some("blocked") => self.status = Some(AgentState::Waiting),
@@ -90,18 +99,27 @@ impl ActivityTracker {
     /// Returns how soon silence alone could change the state.
     pub fn next_change(&self) -> Option<Duration> {
         let time_until = |threshold: Duration| threshold.checked_sub(self.silence).filter(|left| !left.is_zero());
-        if self.is_interactive
-            && let Some(left) = time_until(self.prompt_silence())
-        {
-            return Some(left);
-        }
-        time_until(IDLE_SILENCE)
+        let changes = [
+            time_until(IDLE_SILENCE),
+            time_until(self.prompt_silence()).filter(|_| self.is_interactive),
+            PROMPT_SILENCE.checked_sub(self.title_age).filter(|_| self.cues.title == Some(AgentState::Working)),
+            // Nothing announces the end of a tool call's command.
+            (self.is_running_tool && self.is_interactive).then_some(PROMPT_SILENCE),
+        ];
+        changes.into_iter().flatten().min()
     }
 
-    /// Returns the agent's state. What the program reports about itself overrides any guess. An interactive agent that
-    /// has stopped working is waiting for the user.
+    /// Returns the agent's state. What the program reports about itself overrides any guess, but an agent whose tool call
+    /// is running waits only if it says that it is blocked. An interactive agent that has stopped working is waiting for
+    /// the user.
     pub fn state(&self) -> AgentState {
-        match self.cues.status.or(self.cues.title) {
+        // A spinner that has stopped turning says nothing.
+        let is_title_stale = self.cues.title == Some(AgentState::Working)
+            && self.title_age >= PROMPT_SILENCE
+            && (self.has_final_reply || self.silence >= PROMPT_SILENCE);
+        match self.cues.status.or(self.cues.title.filter(|_| !is_title_stale)) {
+            Some(AgentState::Waiting) => AgentState::Waiting,
+            _ if self.is_running_tool && self.is_interactive => AgentState::Working,
             Some(AgentState::Idle) if self.is_interactive => AgentState::Waiting,
             Some(reported) => reported,
             None => self.guess_state(),
@@ -149,6 +167,22 @@ mod tests {
         assert_eq!(state_after(&["777;notify;a;b"], interactive), Waiting);
         assert_eq!(state_after(&["9;done", "7501;state=done"], ActivityTracker::default()), Idle);
         assert_eq!(state_after(&["7501;state=blocked:kind=question"], ActivityTracker::default()), Waiting);
+    }
+
+    #[test]
+    fn a_running_tool_call_is_work_and_a_stopped_spinner_is_not() {
+        let quiet = ActivityTracker {
+            is_interactive: true,
+            has_bracketed_paste: true,
+            silence: PROMPT_SILENCE,
+            ..ActivityTracker::default()
+        };
+        let busy = ActivityTracker { is_running_tool: true, ..quiet };
+        assert_eq!(state_after(&[], busy), Working);
+        assert_eq!(state_after(&["0;✳ x", "9;bell"], busy), Working);
+        assert_eq!(state_after(&["7501;state=blocked"], busy), Waiting);
+        assert_eq!(state_after(&["0;⠋ x"], quiet), Working);
+        assert_eq!(state_after(&["0;⠋ x"], ActivityTracker { title_age: PROMPT_SILENCE, ..quiet }), Waiting);
     }
 
     #[test]

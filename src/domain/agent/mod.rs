@@ -3,6 +3,7 @@
 
 pub mod attention;
 pub mod context;
+pub mod direct;
 pub mod template;
 
 use std::collections::BTreeMap;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::context::ContextDefinition;
+use self::direct::{DirectAccess, DirectDefinition};
 use super::model::Api;
 use super::task::Submitter;
 
@@ -54,6 +56,9 @@ pub struct AgentDefinition {
     // earlier release may still be running, and could not read it.
     #[serde(skip_serializing)]
     pub routes: Vec<RouteSetting>,
+    // A task stores what this resolves to, in its endpoint.
+    #[serde(skip_serializing)]
+    pub direct: DirectDefinition,
     // For the same reason, `InstalledProgram::new` moves this beside the definition, where unknown keys are ignored.
     #[serde(skip_serializing)]
     pub context: ContextDefinition,
@@ -77,6 +82,30 @@ pub struct RouteSetting {
     pub values: Vec<String>,
     /// The values that name no route. An entry may end in `*`.
     pub except: Vec<String>,
+    /// Where the details of the route are in those files, for `checkrein init`. Without this, only a value that is a URL
+    /// is imported.
+    pub import: Option<RouteImport>,
+}
+
+/// The dotted keys at which an agent's settings describe a route.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct RouteImport {
+    pub url: Option<String>,
+    /// The key itself, which is sent in the API's usual header.
+    pub key: Option<String>,
+    /// The key itself, which is sent as a bearer token.
+    pub token: Option<String>,
+    /// A shell command that prints a bearer token.
+    pub key_command: Option<String>,
+    /// The name of the variable that holds the key.
+    pub key_variable: Option<String>,
+    /// A table of headers, or lines of `Name: value`.
+    pub headers: Option<String>,
+    /// A table that gives each header the name of the variable with its value.
+    pub header_variables: Option<String>,
+    /// A table of query parameters.
+    pub query: Option<String>,
 }
 
 /// One entry in the list of arguments that an agent is launched with.
@@ -88,7 +117,7 @@ pub enum AgentArgument {
     Group(Vec<String>),
 }
 
-/// The settings that differ with one provider, or with a subscription.
+/// The settings that differ with one provider, with a subscription, or in direct mode.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub struct LaunchVariant {
@@ -150,6 +179,9 @@ pub struct ModelEndpoint {
     /// The provider's address, or `None` for its default address.
     pub url: Option<String>,
     pub key: KeySource,
+    /// Whether the gateway carries the login or the token of a subscription.
+    #[serde(default)]
+    pub is_subscription: bool,
 }
 
 /// Where an API key is read from.
@@ -164,11 +196,16 @@ pub enum KeySource {
     File(PathBuf),
     /// The agent's own login on the host.
     Login,
+    /// There is no gateway. The agent has a credential of its own in its sandbox.
+    Direct(Box<DirectAccess>),
 }
 
 impl AgentDefinition {
     /// The key under `with` whose settings apply when the user logs in with a subscription.
     pub const SUBSCRIPTION: &str = "subscription";
+
+    /// The key under `with` whose settings apply in direct mode.
+    pub const DIRECT: &str = "direct";
 
     /// Returns the arguments for an interactive or a headless launch, or `None` if the agent lacks that mode.
     pub fn arguments(&self, interactive: bool) -> Option<&[AgentArgument]> {
@@ -180,7 +217,9 @@ impl AgentDefinition {
         let names = [endpoint.provider.clone(), format!("{}-compatible", endpoint.api), endpoint.api.to_string()];
         let for_provider = names.iter().find_map(|name| self.with.get(name));
         let for_subscription = if is_subscription { self.with.get(Self::SUBSCRIPTION) } else { None };
-        [for_provider, for_subscription].into_iter().flatten()
+        let for_direct = endpoint.direct().and_then(|_| self.with.get(Self::DIRECT));
+        let for_service = endpoint.direct().and_then(|direct| self.with.get(direct.service.as_ref()?));
+        [for_provider, for_subscription, for_direct, for_service].into_iter().flatten()
     }
 
     /// Returns where a path of the definition is on the host. The user may have moved the agent's directory by setting
@@ -212,6 +251,11 @@ impl InstalledProgram {
 }
 
 impl ModelEndpoint {
+    /// Returns what the agent's sandbox gets, if the agent calls this endpoint without the gateway.
+    pub fn direct(&self) -> Option<&DirectAccess> {
+        if let KeySource::Direct(access) = &self.key { Some(access) } else { None }
+    }
+
     /// Returns whether the provider is the company that defines its API, such as Anthropic for the Anthropic API.
     pub fn is_first_party(&self) -> bool {
         self.provider == self.api.name()
@@ -219,6 +263,15 @@ impl ModelEndpoint {
 }
 
 impl ResolvedAgent {
+    pub fn direct(&self) -> Option<&DirectAccess> {
+        self.endpoint.as_ref()?.direct()
+    }
+
+    /// Returns the endpoint, if the task's model calls go through the gateway.
+    pub fn gateway_endpoint(&self) -> Option<&ModelEndpoint> {
+        self.endpoint.as_ref().filter(|endpoint| endpoint.direct().is_none())
+    }
+
     /// Returns the files on the host that hold the API key or the agent's login.
     pub fn secret_files(&self, submitter: &Submitter) -> Vec<PathBuf> {
         let mut files = Vec::new();

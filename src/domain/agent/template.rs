@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::AgentArgument;
 
 /// The name of every placeholder. `docs/agents.md` explains each one.
-pub const PLACEHOLDER_NAMES: [&str; 17] = [
+pub const PLACEHOLDER_NAMES: [&str; 18] = [
     "prompt",
     "rules",
     "brief",
@@ -26,6 +26,7 @@ pub const PLACEHOLDER_NAMES: [&str; 17] = [
     "model_patience",
     "model_patience_ms",
     "go",
+    "login",
 ];
 
 /// The value of each placeholder. If a placeholder has no value, the argument, variable or entry that contains it is

@@ -108,10 +108,17 @@ impl Api {
 
 /// The variable that holds a bearer token for the Anthropic API.
 pub const BEARER_VARIABLE: &str = "ANTHROPIC_AUTH_TOKEN";
+/// The variable in which Claude Code takes extra headers, as lines of `Name: value`.
+pub const HEADERS_VARIABLE: &str = "ANTHROPIC_CUSTOM_HEADERS";
 /// The variable that holds the token of a Claude subscription.
 pub const SUBSCRIPTION_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 impl Secret {
+    /// Returns whether this is the token of a Claude subscription.
+    pub fn is_subscription_token(&self) -> bool {
+        self.0.starts_with("sk-ant-oat")
+    }
+
     /// Reads a key from the first line of `text`, because `pass` and similar tools keep notes on later lines. The error
     /// is worded to follow the name of the key's source.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
@@ -126,6 +133,13 @@ impl Secret {
 }
 
 impl TokenCounts {
+    pub fn add(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+    }
+
     pub fn total(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
@@ -147,11 +161,7 @@ impl Usage {
     /// Adds one model call. The cost is rounded to nine decimal places, to hide floating-point error.
     pub fn add(&mut self, tokens: TokenCounts, cost: Option<f64>) {
         self.model_calls = self.model_calls.saturating_add(1);
-        let sum = &mut self.tokens;
-        sum.input_tokens = sum.input_tokens.saturating_add(tokens.input_tokens);
-        sum.cached_tokens = sum.cached_tokens.saturating_add(tokens.cached_tokens);
-        sum.cache_write_tokens = sum.cache_write_tokens.saturating_add(tokens.cache_write_tokens);
-        sum.output_tokens = sum.output_tokens.saturating_add(tokens.output_tokens);
+        self.tokens.add(tokens);
         self.cost = self.cost.zip(cost).map(|(sum, more)| ((sum + more) * 1e9).round() / 1e9);
     }
 

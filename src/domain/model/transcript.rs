@@ -1,5 +1,6 @@
 //! The messages between an agent and its model, in one form for every API.
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 /// One piece of a conversation with a model.
@@ -23,6 +24,22 @@ pub struct ToolResult {
     pub id: String,
     pub failed: bool,
     pub text: String,
+}
+
+/// A message that the gateway has added to a conversation.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct PlacedNotice {
+    /// Identifies the tool result that the message follows.
+    pub after: String,
+    pub text: String,
+}
+
+impl ToolCall {
+    /// Returns whether this is one of the tools with which agents put a question or a plan before the user.
+    pub fn asks_the_user(&self) -> bool {
+        let name = self.name.to_lowercase().replace('_', "");
+        ["question", "askuser", "userinput", "exitplan", "planexit"].iter().any(|part| name.contains(part))
+    }
 }
 
 impl TranscriptEntry {

@@ -8,6 +8,7 @@ use super::CheckResult;
 use crate::domain::action::ActionId;
 use crate::domain::change::Digest;
 use crate::domain::gate::GateKind;
+use crate::domain::model::transcript::PlacedNotice;
 use crate::domain::path::RelPath;
 use crate::domain::text;
 
@@ -43,6 +44,12 @@ pub struct Observations {
     pub action_ids: Vec<ActionId>,
     /// The blob that lists the files in which the agent kept its conversation.
     pub conversation: Option<Digest>,
+    /// The messages that the gateway has added to that conversation.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<PlacedNotice>,
+    /// The fingerprint of the rules, if they have been the same in all of that conversation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rules_fingerprint: Option<String>,
     /// The names of the sandboxes for which the role's `cleanup` command has not run yet.
     pub pending_cleanups: Vec<String>,
 }

@@ -1,9 +1,14 @@
 //! Finds what will do a task's work: the agent's program, and the endpoint through which it reaches a model.
 
+pub mod direct;
 mod endpoint;
 pub mod keys;
 pub mod program;
 pub mod route;
+pub mod route_import;
+mod settings_files;
+pub mod sign_in;
+pub mod terms;
 
 use std::collections::BTreeMap;
 
@@ -78,7 +83,7 @@ impl AgentResolver<'_> {
             endpoint: None,
         };
         let model = spec.model.as_deref().or(role.models.first().map(|rule| rule.text.as_str()));
-        let (endpoint, key) =
+        let (endpoint, endpoint_secrets) =
             self.resolve_endpoint(&resolved_agent, spec.provider.as_deref(), model, submitter)?.unzip();
         let mut roles = spec.reviewers.iter().map(|reviewer| &reviewer.role).chain([role]);
         let runs_host_commands = !role.actions.is_empty()
@@ -88,18 +93,14 @@ impl AgentResolver<'_> {
             let home_variable = resolved_agent.definition().and_then(|agent| agent.home_variable.clone());
             resolved_agent.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
         }
-        let key_variable = match &endpoint {
-            Some(ModelEndpoint { key: KeySource::Variable(name), .. }) => Some(name.clone()),
-            _ => None,
-        };
+        if let Some(endpoint) = endpoint.as_ref().filter(|endpoint| endpoint.direct().is_some()) {
+            direct::require_unmetered(spec, role, &endpoint.provider)?;
+        }
         resolved_agent.endpoint = endpoint;
 
-        let mut secrets = Secrets::new();
-        if let Some(name) = &key_variable
-            && let Some(key) = key.flatten()
-        {
-            secrets.insert(name.clone(), key);
-        }
+        let mut secrets = endpoint_secrets.unwrap_or_default();
+        let gateway_secrets: Vec<Secret> =
+            secrets.values().filter(|_| resolved_agent.gateway_endpoint().is_some()).cloned().collect();
         for (name, action) in &role.actions {
             for variable in &action.env {
                 let unset =
@@ -108,9 +109,8 @@ impl AgentResolver<'_> {
                 secrets.insert(variable, secret);
             }
         }
-        // The model's key never enters the sandbox, even if the role's `env` names it.
-        let model_key = key_variable.and_then(|name| secrets.get(&name));
-        let is_model_key = |value: &str| model_key.is_some_and(|key| key.0 == value.trim());
+        // What the gateway adds to a call never enters the sandbox, even if the role's `env` names it.
+        let is_model_key = |value: &str| gateway_secrets.iter().any(|secret| secret.0.trim() == value.trim());
         let is_secret = |(name, value): &(String, Secret)| {
             (is_secret_name(name) || !Masker::default().find(value.0.as_bytes()).is_empty()) && !is_model_key(&value.0)
         };
@@ -139,7 +139,7 @@ impl AgentResolver<'_> {
         // vendor.
         let is_set_up = |agent: &&InstalledProgram| match self.default_endpoint(agent, submitter) {
             Ok(_) => true,
-            Err(error) => error.kind == ErrorKind::Usage,
+            Err(error) => error.kind == ErrorKind::Usage || direct::NotSignedIn::behind(&error).is_some(),
         };
         let ready = installed.iter().find(is_set_up);
         match (ready.or(installed.first()), chosen) {
@@ -167,15 +167,15 @@ impl AgentResolver<'_> {
 
     /// Returns the endpoint that a task for `agent` would get by default, without asking the user anything.
     pub fn default_endpoint(&self, agent: &InstalledProgram, submitter: &Submitter) -> Result<Option<ModelEndpoint>> {
-        let resolved_agent = ResolvedAgent {
-            host_env: host_env(Some(&agent.definition), submitter),
-            agent: Some(agent.clone()),
-            endpoint: None,
-        };
+        let resolved_agent = without_endpoint(agent, submitter);
         let resolver = AgentResolver { consent: &|_| false, ..*self };
         let resolved = resolver.resolve_endpoint(&resolved_agent, None, None, submitter)?;
         Ok(resolved.map(|(endpoint, _)| endpoint))
     }
+}
+
+fn without_endpoint(agent: &InstalledProgram, submitter: &Submitter) -> ResolvedAgent {
+    ResolvedAgent { host_env: host_env(Some(&agent.definition), submitter), agent: Some(agent.clone()), endpoint: None }
 }
 
 /// Returns the environment for commands that run on the host on behalf of a task.

@@ -14,6 +14,7 @@ use crate::domain::run::{Run, RunKey};
 use crate::domain::task::{Task, TaskKey, TaskState};
 use crate::engine::actions::resolve;
 use crate::engine::agents::keys;
+use crate::engine::agents::terms;
 use crate::engine::approvals::answer;
 use crate::engine::control::{alarms, kill, pause, scheduler};
 use crate::engine::rounds::features;
@@ -189,6 +190,13 @@ impl Engine {
     /// reloaded.
     pub fn retry(&self, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
         retry::retry(self, target, options, consent)
+    }
+
+    /// Returns the notice about the provider's terms, if the gateway carries a subscription for `task` and the user has not
+    /// had the notice yet.
+    pub fn take_terms_notice(&self, task: &Task) -> Option<String> {
+        let endpoint = task.resolved_agent.endpoint.as_ref().filter(|endpoint| endpoint.is_subscription)?;
+        terms::take_notice(&self.paths, endpoint)
     }
 
     /// Ends a run, or cancels a queued task.

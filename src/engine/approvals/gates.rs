@@ -61,7 +61,7 @@ impl<'a> Gates<'a> {
 
     /// Returns whether something in the sandbox is waiting for the user.
     pub fn is_anything_waiting(&self) -> bool {
-        let has_model = self.job.task.resolved_agent.endpoint.is_some();
+        let has_model = self.job.task.resolved_agent.gateway_endpoint().is_some();
         self.open.iter().any(|open| !open.askers.is_empty() || (has_model && open.model_hold.is_some()))
     }
 

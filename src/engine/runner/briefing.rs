@@ -5,6 +5,7 @@ use super::job::Job;
 use crate::describe::brief::{Brief, BriefContext, EarlierRun, MAX_EARLIER_RUNS};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::{CarriedChange, Change, Digest, FileChange};
+use crate::domain::model::transcript::PlacedNotice;
 use crate::domain::path::RelPath;
 use crate::domain::role::Decision;
 use crate::domain::run::{CheckResult, Run};
@@ -24,7 +25,15 @@ const MAX_OUTPUTS_PER_EARLIER_RUN: usize = 3;
 pub struct Briefing {
     pub brief: Brief,
     pub change: Option<Change>,
-    pub conversation: Option<Digest>,
+    pub conversation: Option<EarlierConversation>,
+}
+
+/// The conversation of an earlier run, with what checkrein has told the model in it.
+pub struct EarlierConversation {
+    /// The blob that lists the conversation's files.
+    pub files: Digest,
+    pub notices: Vec<PlacedNotice>,
+    pub rules_fingerprint: Option<String>,
 }
 
 /// Prepares the briefing of a run that is not a round.
@@ -47,7 +56,13 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     for run in &before[before.len().saturating_sub(MAX_EARLIER_RUNS)..] {
         earlier.push(summarize_earlier_run(job, run, &Change::default())?);
     }
-    let conversation = from.and_then(|from| from.observed.conversation);
+    let conversation = from.and_then(|Run { observed, .. }| {
+        Some(EarlierConversation {
+            files: observed.conversation?,
+            notices: observed.notices.clone(),
+            rules_fingerprint: observed.rules_fingerprint.clone(),
+        })
+    });
     Ok(Briefing { brief: write_brief(job, &run, earlier, carried, None), change, conversation })
 }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::briefing::Briefing;
 use super::job::Job;
+use crate::domain::agent::direct::LOGIN_DIRECTORY;
 use crate::domain::agent::template::TemplateValues;
 use crate::domain::agent::{InstalledProgram, LaunchVariant};
 use crate::domain::event::Event;
@@ -34,12 +35,16 @@ const MODEL_TIMEOUT: Duration = Duration::from_secs(7 * 86_400);
 /// input.
 const ANSWER_REPEATS: usize = 10_000;
 
+const PROMPT_AFTER_NEW_LOGIN: &str = "You were interrupted because your login had to be renewed. Go on with your task.";
+
 /// The commands that start the agent.
 pub struct LaunchCommands {
     /// The command that resumes the earlier conversation, if there is one.
     pub resume: Option<SandboxCommand>,
     /// The command that starts a new conversation.
     pub fresh: SandboxCommand,
+    /// The command that continues this run's own conversation, for a headless agent with a shared login.
+    pub after_new_login: Option<SandboxCommand>,
 }
 
 /// Writes the agent's config into its HOME, and returns the commands that start it. `sandbox_env` is the environment of
@@ -53,7 +58,12 @@ pub fn prepare(
     let task = &job.task;
     let url = format!("http://127.0.0.1:{GATEWAY_PORT}");
     let mut env = BTreeMap::new();
-    if let Some(api) = task.resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.api) {
+    if let Some(direct) = task.resolved_agent.direct() {
+        env.extend(direct.env.clone());
+        let secrets = job.secrets()?.iter().filter(|(name, _)| direct.secret_variables.contains(name));
+        env.extend(secrets.map(|(name, secret)| (name.clone(), secret.0.clone())));
+    }
+    if let Some(api) = task.resolved_agent.gateway_endpoint().map(|endpoint| endpoint.api) {
         env.insert(api.url_variable().into(), if api == Api::OpenAi { format!("{url}/v1") } else { url.clone() });
         env.insert(api.key_variables()[0].into(), PLACEHOLDER_KEY.into());
         if let Some(model) = task.model() {
@@ -65,7 +75,11 @@ pub fn prepare(
             job.update(|run| run.observed.left_behind = vec![envrc])?;
         }
         let argv = task.spec.command.as_ref().map(TaskCommand::argv).unwrap_or_default();
-        return Ok(LaunchCommands { resume: None, fresh: SandboxCommand { argv, env, ..SandboxCommand::default() } });
+        return Ok(LaunchCommands {
+            resume: None,
+            after_new_login: None,
+            fresh: SandboxCommand { argv, env, ..SandboxCommand::default() },
+        });
     };
     let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
     let defaults =
@@ -98,12 +112,18 @@ pub fn prepare(
         key,
     };
     let ImportedConfig { copied, skipped, .. } = importer.import();
-    job.update_with_events([Event::ConfigImported { imported: copied, left_behind: skipped.clone() }], |run| {
-        run.observed.left_behind = skipped
-    })?;
     // If the conversation cannot be restored, the agent starts a new one.
-    let is_restored = !agent.resume.is_empty()
-        && briefing.conversation.is_some_and(|list| conversation::restore(&home, list, &job.blobs).is_ok());
+    let restored = briefing
+        .conversation
+        .as_ref()
+        .filter(|earlier| !agent.resume.is_empty() && conversation::restore(&home, earlier.files, &job.blobs).is_ok());
+    let fingerprint = &briefing.brief.rules_fingerprint;
+    let has_new_rules = restored.is_some_and(|earlier| earlier.rules_fingerprint.as_ref() != Some(fingerprint));
+    job.update_with_events([Event::ConfigImported { imported: copied, left_behind: skipped.clone() }], |run| {
+        run.observed.left_behind = skipped;
+        run.observed.notices = restored.map(|earlier| earlier.notices.clone()).unwrap_or_default();
+        run.observed.rules_fingerprint = (!has_new_rules).then(|| fingerprint.clone());
+    })?;
     for variant in variants {
         for (path, content) in
             variant.files.iter().filter_map(|(path, content)| Some((path, values.fill_json(content)?)))
@@ -112,15 +132,15 @@ pub fn prepare(
         }
     }
 
-    // A headless agent always gets its own standard input, because it may wait for input if it finds a terminal there.
-    let mut input = String::new();
-    if let Some(text) = agent.input.as_ref().and_then(|text| values.fill_text(text)) {
-        input = text + "\n";
-    }
-    if let Some(answer) = &agent.answer {
-        input += &format!("{answer}\n").repeat(ANSWER_REPEATS);
-    }
-    let start = |resume: &[String]| {
+    let start = |values: &TemplateValues, resume: &[String]| {
+        // A headless agent always gets its own standard input, because it may wait for input if it finds a terminal there.
+        let mut input = String::new();
+        if let Some(text) = agent.input.as_ref().and_then(|text| values.fill_text(text)) {
+            input = text + "\n";
+        }
+        if let Some(answer) = &agent.answer {
+            input += &format!("{answer}\n").repeat(ANSWER_REPEATS);
+        }
         let mut arguments = values.fill_arguments(agent.arguments(task.spec.interactive).unwrap_or_default(), resume);
         let end_of_flags = arguments.iter().position(|word| word == "--").unwrap_or(arguments.len());
         arguments.splice(end_of_flags..end_of_flags, task.spec.arguments.clone());
@@ -128,18 +148,39 @@ pub fn prepare(
         SandboxCommand {
             argv,
             env: env.clone(),
-            input: (!task.spec.interactive).then(|| input.clone().into()),
+            input: (!task.spec.interactive).then(|| input.into()),
             directory: None,
         }
     };
-    Ok(LaunchCommands { resume: is_restored.then(|| start(&agent.resume)), fresh: start(&[]) })
+    let fresh = start(&values, &[]);
+    // An agent that cannot resume in this mode starts a new conversation, which gets the rules in the usual way.
+    if has_new_rules && start(&values, &agent.resume).argv != fresh.argv {
+        values.0.insert("prompt", briefing.brief.for_launch().prompt_with_new_rules().into());
+    }
+    let resume = restored.map(|_| start(&values, &agent.resume));
+    let shares_login = task.resolved_agent.direct().is_some_and(|direct| direct.login.is_some());
+    values.0.insert("prompt", PROMPT_AFTER_NEW_LOGIN.into());
+    let can_continue = shares_login && !task.spec.interactive && !agent.resume.is_empty();
+    Ok(LaunchCommands { resume, fresh, after_new_login: can_continue.then(|| start(&values, &agent.resume)) })
 }
 
 /// Returns the values for the placeholders in an agent's definition. Those named `patience` are timeouts.
-fn template_values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &str, url: &str) -> TemplateValues {
+fn template_values(
+    job: &Job,
+    briefing: &Briefing,
+    model: Option<&str>,
+    home: &str,
+    gateway_url: &str,
+) -> TemplateValues {
     let task = &job.task;
     let brief = briefing.brief.for_launch();
     let endpoint = task.resolved_agent.endpoint.as_ref();
+    let direct = task.resolved_agent.direct();
+    let url = match endpoint {
+        // The definition adds the API's version where its agent wants one, as it does to the gateway's address.
+        Some(endpoint) if direct.is_some() => endpoint.url.as_deref().map(|url| url.trim_end_matches("/v1")),
+        endpoint => endpoint.map(|_| gateway_url),
+    };
     let has_prompt = !brief.prompt.is_empty();
     let texts = [
         ("prompt", has_prompt.then_some(&*brief.prompt)),
@@ -149,8 +190,9 @@ fn template_values(job: &Job, briefing: &Briefing, model: Option<&str>, home: &s
         ("model", model),
         ("role_model", if task.role.models.is_empty() { None } else { task.model() }),
         ("api", endpoint.map(|endpoint| endpoint.api.name())),
-        ("url", endpoint.map(|_| url)),
-        ("key", endpoint.map(|_| PLACEHOLDER_KEY)),
+        ("url", url),
+        ("key", task.resolved_agent.gateway_endpoint().map(|_| PLACEHOLDER_KEY)),
+        ("login", direct.and_then(|direct| direct.login.as_ref()).map(|_| LOGIN_DIRECTORY)),
         ("project", task.project.to_str()),
         ("home", Some(home)),
         ("checkrein", Some(PROGRAM)),

@@ -2,7 +2,7 @@
 //! each operation on the run's change.
 
 mod agent_monitor;
-mod background;
+pub mod background;
 pub mod base_snapshot;
 pub mod briefing;
 mod conclude;

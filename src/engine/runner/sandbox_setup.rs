@@ -113,6 +113,7 @@ impl SandboxSpec<'_> {
             submitter: &job.task.submitter,
             role: &job.task.role,
             agent: &job.task.resolved_agent,
+            has_agents_credentials: agent_socket.is_some(),
             filtering: settings.filter,
             variables: variables(job, hooks)?,
             terminal,

@@ -73,8 +73,7 @@ async fn serve_viewer(stream: UnixStream, screen: Arc<LiveScreen>, event_writer:
                     if last_typed.replace(Instant::now()).is_none_or(|last| last.elapsed() > TYPING_GAP) {
                         event_writer.record(Event::Typed);
                     }
-                    screen.clear_bell();
-                    screen.send_input(bytes);
+                    screen.type_input(bytes);
                 }
             }
         }

@@ -9,7 +9,7 @@ use super::conclude::{AgentEnd, conclude};
 use super::job::{Job, JobMessage};
 use super::launch::{self, LaunchCommands};
 use super::missing_paths;
-use super::models::ModelAccess;
+use super::models::{self, ModelAccess};
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use super::servers::RunSockets;
 use super::session::{CommandOutcome, ExecSocketGuard, SandboxSession};
@@ -28,6 +28,9 @@ use crate::sandbox::view::grants;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
 use crate::terminal::live::LiveTerminal;
 use crate::terminal::recording;
+
+/// How often one run resumes an agent that has stopped while its login was renewed.
+const MAX_LOGIN_RESTARTS: usize = 3;
 
 /// Takes an admitted run to the end of its agent's work, and stores its change.
 pub fn work(job: &Job) -> Result<()> {
@@ -97,7 +100,8 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     // A round's brief reports a failure of its smoke test, so the agent's command can be prepared only after that test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
     let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
-    let gateway = access.map(|access| access.into_gateway(job, &screen, session.holds())).transpose()?;
+    let notices = briefing.conversation.as_ref().map(|earlier| earlier.notices.clone()).unwrap_or_default();
+    let gateway = access.map(|access| access.into_gateway(job, &screen, session.holds(), notices)).transpose()?;
     let ledger = gateway.as_ref().map(|gateway| gateway.ledger.clone());
     let brief = briefing.brief.whole();
     session.attach_agent(
@@ -148,6 +152,10 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let (overlay, services) = session.end();
     end.services = services;
     actions.close(job);
+    // The agent may have refreshed its login, and the new tokens must be masked too.
+    if let Err(error) = models::check_direct_login(job) {
+        job.record_run_note(error.one_line());
+    }
     // The terminal closes only when nobody holds its file descriptor. An agent could have sent that descriptor in a
     // message on the agent socket, so the sockets are closed first.
     drop(servers);
@@ -207,21 +215,32 @@ fn run_agent(
     traffic: impl Fn() -> ModelTraffic,
 ) -> Result<AgentEnd> {
     let spec = &job.task.spec;
+    let mut login = models::check_direct_login(job)?;
     let mut outcome = commands.resume.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
-    let has_failed = matches!(outcome, Some(CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..)))));
-    if has_failed
+    if outcome.as_ref().is_some_and(has_failed)
         && traffic().last_call.is_none()
-        && job.task.resolved_agent.endpoint.is_some()
+        && job.task.resolved_agent.gateway_endpoint().is_some()
         && job.run()?.report().is_none()
     {
         job.record_run_note("the agent could not resume its conversation, and began a new one".into());
         outcome = None;
     }
-    let outcome = match outcome {
+    let mut outcome = match outcome {
         Some(outcome) => outcome,
         None => session.run_agent(commands.fresh)?,
     };
+    // A refresh token works once. If two runs use it at the same moment, one agent gives up although the shared login is good.
+    for _ in 0..MAX_LOGIN_RESTARTS {
+        let Some(command) = commands.after_new_login.clone() else { break };
+        // A login that has gone is reported when the run ends.
+        let Ok(current) = models::check_direct_login(job) else { break };
+        if !has_failed(&outcome) || job.run()?.report().is_some() || std::mem::replace(&mut login, current) == current {
+            break;
+        }
+        job.record_run_note("the agent stopped while its shared login was renewed, and was resumed".into());
+        outcome = session.run_agent(command)?;
+    }
     let ModelTraffic { halt, last_error, .. } = traffic();
     let report = job.run()?.report().cloned();
     let exit = match outcome {
@@ -250,6 +269,10 @@ fn run_agent(
         }
     };
     Ok(AgentEnd { reason, exit, ..AgentEnd::detected(ending, "") })
+}
+
+fn has_failed(outcome: &CommandOutcome) -> bool {
+    matches!(outcome, CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(1..))))
 }
 
 /// Returns the command's exit status, or else the run's ending if the command did not exit by itself.

@@ -11,6 +11,9 @@ use crate::error::{Error, Result};
 use address::is_public;
 use rule::{CanonicalHost, Destination, HostRule};
 
+/// The source of the rules that direct mode adds.
+const PROVIDER_SOURCE: &str = "direct mode";
+
 /// A role's `[network]` rules, parsed for matching.
 pub struct HostPolicy {
     /// The role's name, for messages.
@@ -34,6 +37,14 @@ impl HostPolicy {
         }
         let default = Ruling::by_default(role, "network.default", network.default.unwrap_or(Decision::Deny));
         Ok(Self { role: role.name.clone(), default, rules })
+    }
+
+    /// Allows a host of the agent's provider in direct mode. A rule of the role that denies it still wins.
+    pub fn allow_provider(&mut self, host: &str) {
+        // The host was validated when the task was added.
+        if let Ok(parsed) = HostRule::parse(host) {
+            self.rules.push((Decision::Allow, Rule { text: host.into(), source: PROVIDER_SOURCE.into() }, parsed));
+        }
     }
 
     /// Decides on a destination as the task named it, before any DNS lookup.
@@ -77,6 +88,9 @@ impl HostPolicy {
     /// Returns the ruling of the first rule for which `applies` is true.
     fn first_matching_rule(&self, applies: impl Fn(&HostRule) -> bool) -> Option<Ruling> {
         let (decision, rule, _) = self.rules.iter().find(|(.., parsed)| applies(parsed))?;
+        if rule.source == PROVIDER_SOURCE {
+            return Some(Ruling::by_rule(*decision, "the provider's host", rule, PROVIDER_SOURCE));
+        }
         Some(Ruling::by_rule(*decision, &format!("network.{decision}"), rule, &self.role))
     }
 }

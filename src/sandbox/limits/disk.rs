@@ -14,9 +14,9 @@ use crate::workspace::tree::{FileTree, fd_path};
 /// Space that other programs free can hide what the sandbox takes.
 const WALK_INTERVAL_FACTOR: u32 = 100;
 
-/// The disk usage of the directory on the host that holds one sandbox's files.
+/// The disk usage of the directories on the host that one sandbox writes to. They are on one file system.
 pub struct DiskUsage {
-    sandbox_dir: PathBuf,
+    directories: Vec<PathBuf>,
     /// The bytes that checkrein itself had put there before the sandbox started.
     baseline: u64,
     /// The bytes that the sandbox had written at the last walk.
@@ -31,27 +31,27 @@ pub struct DiskUsage {
 }
 
 impl DiskUsage {
-    pub fn new(sandbox_dir: PathBuf) -> Self {
+    pub fn new(directories: Vec<PathBuf>) -> Self {
         Self {
-            baseline: bytes_on_disk(&sandbox_dir),
+            baseline: total_bytes(&directories),
             used: 0,
             next_walk: Instant::now(),
             was_busy: false,
-            free: free_bytes(&sandbox_dir),
+            free: free_bytes(&directories),
             free_space_lost: 0,
-            sandbox_dir,
+            directories,
         }
     }
 
     /// Returns whether the sandbox has written more than `limit` bytes. `thorough` forces a walk.
     pub fn exceeds(&mut self, limit: u64, is_busy: bool, thorough: bool) -> bool {
-        let free = free_bytes(&self.sandbox_dir);
+        let free = free_bytes(&self.directories);
         self.free_space_lost += self.free.saturating_sub(free);
         self.free = free;
         self.was_busy |= is_busy;
         let now = Instant::now();
         if thorough || (self.was_busy && (self.used + self.free_space_lost > limit || now >= self.next_walk)) {
-            self.used = bytes_on_disk(&self.sandbox_dir).saturating_sub(self.baseline);
+            self.used = total_bytes(&self.directories).saturating_sub(self.baseline);
             self.free_space_lost = 0;
             self.was_busy = false;
             self.next_walk = Instant::now() + now.elapsed() * WALK_INTERVAL_FACTOR;
@@ -60,8 +60,13 @@ impl DiskUsage {
     }
 }
 
-fn free_bytes(directory: &Path) -> u64 {
-    rustix::fs::statvfs(directory).map_or(0, |stat| stat.f_bfree * stat.f_frsize)
+fn free_bytes(directories: &[PathBuf]) -> u64 {
+    let stat = directories.first().and_then(|directory| rustix::fs::statvfs(directory).ok());
+    stat.map_or(0, |stat| stat.f_bfree * stat.f_frsize)
+}
+
+fn total_bytes(directories: &[PathBuf]) -> u64 {
+    directories.iter().map(|directory| bytes_on_disk(directory)).sum()
 }
 
 /// Returns the bytes that the files under `sandbox_dir` take on disk. A file with several hard links is counted once,

@@ -55,7 +55,7 @@ impl ResourceMeter {
     pub(super) fn apply_limits(
         limits: Limits,
         init: i32,
-        sandbox_dir: PathBuf,
+        written_directories: Vec<PathBuf>,
         processes: OwnedFd,
         shared_memory: OwnedFd,
     ) -> Self {
@@ -81,7 +81,7 @@ impl ResourceMeter {
             limits,
             proc: processes,
             shared_memory,
-            disk: DiskUsage::new(sandbox_dir),
+            disk: DiskUsage::new(written_directories),
             cgroup,
             cgroup_events: CgroupEvents::default(),
             status_hash: 0,

@@ -28,6 +28,13 @@ pub struct HeldSyscall {
 }
 
 impl SeccompListener {
+    /// Allows every held call, until the sandbox is gone.
+    pub fn allow_all(&self) {
+        while let Some(call) = self.next_call() {
+            call.allow();
+        }
+    }
+
     pub(in crate::sandbox) fn new(descriptor: OwnedFd) -> Self {
         // SAFETY: this request takes its flags by value and touches no memory. An older kernel only gives an error.
         unsafe { libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };

@@ -1,5 +1,6 @@
 //! Decides what a sandbox sees: its mounts and its environment. Nothing of the host is visible unless it is added here.
 
+mod credentials;
 pub mod grants;
 pub mod home;
 pub mod instructions;
@@ -48,6 +49,8 @@ pub struct SandboxView<'a> {
     pub submitter: &'a Submitter,
     pub role: &'a Role,
     pub agent: &'a ResolvedAgent,
+    /// Whether the sandbox gets the login or the files that the agent needs in direct mode.
+    pub has_agents_credentials: bool,
     pub filtering: FilterMode,
     /// Whether any host is allowed, or could be allowed while the sandbox runs.
     pub may_reach_hosts: bool,
@@ -71,6 +74,7 @@ impl SandboxView<'_> {
         let host = toolchains::HostPaths::new(self.submitter, &user);
         let installations = toolchains::add_mounts(&mut mounts, self, &host)?;
         grants::add_mounts(&mut mounts, self, &host.home)?;
+        credentials::add_mounts(&mut mounts, self)?;
         mounts.remove_redundant_symlinks();
         let settings = tool_settings::add(&mut mounts, self, &host, &installations)?;
         ssh::add_mounts(&mut mounts, self)?;
@@ -110,6 +114,12 @@ impl SandboxView<'_> {
                 defers_signals: self.agent_socket.is_none(),
             },
         })
+    }
+
+    /// Returns the directories on the host that the sandbox can write to.
+    pub(super) fn written_directories(&self) -> Vec<PathBuf> {
+        let login = credentials::direct_access(self).and_then(|access| access.login.as_ref());
+        [self.sandbox_dir.into()].into_iter().chain(login.map(|login| self.paths.login(&login.agent))).collect()
     }
 
     /// Returns the mounts that the sandbox would have, without starting it.

@@ -24,7 +24,7 @@ pub fn with_keys(world: &World) -> Model {
 }
 
 /// Returns the provider, the path and the body of one request to each API.
-fn calls(stream: bool) -> [(&'static str, String, Value); 4] {
+pub fn calls(stream: bool) -> [(&'static str, String, Value); 4] {
     let verb = if stream { "streamGenerateContent?alt=sse" } else { "generateContent" };
     let with_tool = |mut body: Value| {
         body["tools"] = json!([{ "name": "bash" }]);

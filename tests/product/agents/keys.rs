@@ -161,14 +161,18 @@ fn a_login_is_offered_and_used_in_place(world: &World) {
     let write_login = log_in(world, &model, "codex");
     let token = jwt(3600);
     let add = ["add", "--id", "work", "--agent", "codex", "--goal", "Work"];
-    assert_contains(world.expect_failure(3, &add), "export OPENAI_API_KEY, or run `codex login` to use a subscription");
+    assert_contains(
+        world.expect_failure(3, &add),
+        "export OPENAI_API_KEY, or run `checkrein login codex` to use a subscription",
+    );
     write_login("", &token, 3600);
     assert_contains(
         world.expect_failure(3, &add),
         "or use its own login: put login = \"host\" under [providers.openai]",
     );
     let mut terminal = Terminal::checkrein(world, &add);
-    assert_eq!(terminal.see("Codex is logged in").press("y\r").exit_code(), 0);
+    terminal.resize(400, 24).see("Use direct mode from now on?").press("n\r").see("Codex is logged in").press("y\r");
+    assert_eq!(terminal.see("warning: the provider's terms may not allow").exit_code(), 0);
     assert_contains(
         world.read(world.root.join("checkrein/config/config.toml")),
         &format!("{}\"\nlogin = \"host\"", model.port),
@@ -185,6 +189,7 @@ fn a_login_is_offered_and_used_in_place(world: &World) {
         ("/backend-api/codex/responses", "made-up-account")
     );
     assert!(!world.home.join("refreshes").exists());
+    assert!(!world.shell("$CHECKREIN retry work 2>&1").contains("terms"));
 }
 
 fn an_expired_login_is_refreshed_once_or_waited_for(world: &World) {

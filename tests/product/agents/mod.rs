@@ -1,11 +1,15 @@
 //! Tests how agents start, and how they call a model.
 
-pub mod brief;
+pub mod attention;
+mod brief;
 pub mod budgets;
 pub mod builtin;
-pub mod context;
+pub mod company_routes;
+mod context;
 pub mod definitions;
+mod direct;
 pub mod fake_agent;
 pub mod gateway;
 pub mod keys;
+mod providers;
 pub mod routes;

@@ -11,6 +11,7 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::{project, task};
 use crate::domain::text;
+use crate::engine::ImportableRoute;
 use crate::engine::init::trial::TrialResult;
 use crate::engine::init::{self, GrantOffer, ProjectSetup, ProjectSurvey, RoleGrant};
 use crate::error::{Error, ErrorContext, Result};
@@ -37,6 +38,7 @@ pub fn init(selected_project: Option<&Path>, InitArguments { yes, no_try, dir }:
     }
     let mut survey = init::survey(&paths, &library, dir.as_deref().map(task::validate_dir).transpose()?)?;
     let offers = std::mem::take(&mut survey.offers);
+    let routes = std::mem::take(&mut survey.routes);
     if !yes && !output::can_ask() && !offers.is_empty() {
         return Err(
             Error::usage("init has questions, and no terminal to ask them on").hint("--yes takes the safe choices")
@@ -52,6 +54,9 @@ pub fn init(selected_project: Option<&Path>, InitArguments { yes, no_try, dir }:
         InitSession { paths, library, survey, setup, declined: Vec::new(), takes_defaults, last_fallback: None };
     for offer in &offers {
         session.offer(offer)?;
+    }
+    for route in &routes {
+        session.offer_route(route, yes)?;
     }
     let [defaults, role] = session.write()?;
     output::line("")?;
@@ -80,6 +85,36 @@ impl InitSession {
         let list = if is_taken { &mut self.setup.grants } else { &mut self.declined };
         list.extend(offer.grants.iter().cloned());
         Ok(is_taken)
+    }
+
+    /// Asks whether to write an agent's route to `config.toml`. That file is for every project, so without a terminal it is
+    /// changed only if `is_confirmed`.
+    fn offer_route(&self, route: &ImportableRoute, is_confirmed: bool) -> Result<()> {
+        let offer = GrantOffer {
+            question: route.question.clone(),
+            if_yes: route.consequence.clone(),
+            if_no: format!(
+                "that agent's tasks are refused until you set [providers.{}] in config.toml",
+                route.provider
+            ),
+            is_safe: route.is_safe && (is_confirmed || !self.takes_defaults),
+            grants: Vec::new(),
+        };
+        if !ask(&offer, self.takes_defaults)? {
+            return Ok(());
+        }
+        match route.save(&self.paths) {
+            Ok(()) => output::line(format_args!(
+                "  Wrote [providers.{}] in {}.",
+                route.provider,
+                self.paths.config_file().display()
+            )),
+            // The project's own files are still worth writing.
+            Err(error) => {
+                output::warning(format_args!("the route was not imported: {}", error.one_line()));
+                Ok(())
+            }
+        }
     }
 
     /// Writes what has been decided, and returns the files' paths from the project's root.

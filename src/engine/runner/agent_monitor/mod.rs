@@ -6,8 +6,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::oneshot;
+
 use super::filter::Filter;
 use super::job::Job;
+use crate::agent::protocol::RunnerReply;
 use crate::domain::agent::attention::{ActivityTracker, AgentState, WaitReason};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
@@ -59,6 +62,10 @@ pub struct MonitorState {
     was_sent_back: bool,
     /// The change on which `agent check` last passed.
     last_passing_change: Option<Change>,
+    /// The stop hooks that are answered once no gate is open.
+    waiting_stop_hooks: Vec<oneshot::Sender<RunnerReply>>,
+    /// How many of the gateway's added messages have been written to the store.
+    stored_notices: usize,
 }
 
 /// What the sandbox's session needs to know about the agent to enforce the time budgets.
@@ -79,6 +86,8 @@ impl AgentMonitor<'_> {
     /// any silence.
     pub fn update(&mut self, last_activity: Instant, is_held: bool) -> Result<AgentStatus> {
         let traffic = self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
+        self.store_notices()?;
+        self.answer_stop_hooks()?;
         let is_running_action = self.actions.is_busy();
         let is_held = is_held || self.actions.is_busy();
         let is_interactive = self.job.task.spec.interactive;
@@ -91,15 +100,17 @@ impl AgentMonitor<'_> {
         } else {
             traffic.last_call.unwrap_or(last_activity).max(last_activity)
         };
-        let (cues, takes_pastes) = self.screen.cues();
+        let signs = self.screen.signs();
         let tracker = ActivityTracker {
             is_interactive,
-            cues,
+            cues: signs.cues,
             is_calling_model,
             has_final_reply: traffic.turn_is_over,
-            has_bracketed_paste: takes_pastes,
+            has_bracketed_paste: signs.has_bracketed_paste,
             is_starting: self.ledger.is_some() && self.job.task.spec.goal.is_some() && traffic.last_call.is_none(),
             silence: last_activity.elapsed(),
+            is_running_tool: traffic.tools_called_at.is_some_and(|since| self.is_running_tool(since, signs.last_typed)),
+            title_age: traffic.last_call.map_or(signs.title_age, |call| call.elapsed().min(signs.title_age)),
         };
 
         let mut state = tracker.state();
@@ -142,6 +153,27 @@ impl AgentMonitor<'_> {
             next_update: [tracker_change, debounce_left, grace, time_to_silence].into_iter().flatten().min(),
             halt: if grace == Some(Duration::ZERO) { traffic.halt } else { None },
         })
+    }
+
+    /// Returns whether the tool calls that the model has made `since` are still running.
+    ///
+    /// A tool that starts no command, such as that of an MCP server, is taken to run until the user types, because the user
+    /// may have interrupted it.
+    fn is_running_tool(&self, since: Instant, last_typed: Option<Instant>) -> bool {
+        let commands = &self.filter.exits;
+        commands.is_any_running_since(since)
+            || (!commands.has_any_started_since(since) && last_typed.is_none_or(|typed| typed < since))
+    }
+
+    /// Stores the messages that the gateway has added to the conversation, so that a retry can keep them in place.
+    fn store_notices(&mut self) -> Result<()> {
+        let Some(notices) =
+            self.ledger.as_ref().and_then(|ledger| ledger.notices_if_more_than(self.state.stored_notices))
+        else {
+            return Ok(());
+        };
+        self.state.stored_notices = notices.len();
+        self.job.update(|run| run.observed.notices = notices)
     }
 
     /// Writes the agent's state and wait reason to the run, if either has changed.

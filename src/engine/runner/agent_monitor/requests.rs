@@ -26,7 +26,23 @@ impl AgentMonitor<'_> {
     pub fn serve(&mut self, request: AgentRequest, reply: oneshot::Sender<RunnerReply>) -> Result<()> {
         match request {
             AgentRequest::Act(call) => self.actions.start(call, reply),
+            // Without the gateway, nothing else keeps an agent from finishing while its command waits at a gate.
+            AgentRequest::Stopping if self.ledger.is_none() && self.filter.holds.is_held() => {
+                self.state.waiting_stop_hooks.retain(|hook| !hook.is_closed());
+                self.state.waiting_stop_hooks.push(reply);
+            }
             request => drop(reply.send(self.answer(request)?)),
+        }
+        Ok(())
+    }
+
+    /// Answers the stop hooks that have waited for a gate, if none is open any more.
+    pub(super) fn answer_stop_hooks(&mut self) -> Result<()> {
+        if !self.filter.holds.is_held() {
+            for reply in std::mem::take(&mut self.state.waiting_stop_hooks) {
+                // Sending fails only if the hook has stopped waiting.
+                drop(reply.send(self.answer(AgentRequest::Stopping)?));
+            }
         }
         Ok(())
     }

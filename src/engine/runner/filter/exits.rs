@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFlags, Timespec, epoll, eventfd};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -29,8 +29,16 @@ struct ExitWatcherState {
     epoll: OwnedFd,
     /// An eventfd that becomes readable when the thread should stop.
     stop: OwnedFd,
-    watched: Mutex<HashMap<i32, (ProcessId, OwnedFd)>>,
+    watched: Mutex<HashMap<i32, WatchedProcess>>,
+    /// When a process was last offered for watching.
+    last_start: Mutex<Option<Instant>>,
     event_writer: EventWriter,
+}
+
+struct WatchedProcess {
+    process: ProcessId,
+    pidfd: OwnedFd,
+    started_at: Instant,
 }
 
 impl ExitWatcher {
@@ -38,7 +46,13 @@ impl ExitWatcher {
         let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         let stop = eventfd(0, EventfdFlags::CLOEXEC)?;
         epoll::add(&epoll, &stop, epoll::EventData::new_u64(0), epoll::EventFlags::IN)?;
-        let shared = Arc::new(ExitWatcherState { epoll, stop, watched: Mutex::default(), event_writer });
+        let shared = Arc::new(ExitWatcherState {
+            epoll,
+            stop,
+            watched: Mutex::default(),
+            last_start: Mutex::default(),
+            event_writer,
+        });
         let thread_state = shared.clone();
         let watch = move || {
             let mut can_batch = false;
@@ -58,6 +72,7 @@ impl ExitWatcher {
     /// Starts watching a process. Call this while the process is held in a system call, so that its pid cannot have
     /// been reused.
     pub fn watch(&self, process: ProcessId) {
+        *lock(&self.0.last_start) = Some(Instant::now());
         let mut watched = lock(&self.0.watched);
         if watched.len() >= MAX_WATCHED || watched.contains_key(&process.pid) {
             return;
@@ -67,8 +82,17 @@ impl ExitWatcher {
         let Ok(pidfd) = pidfd_open(pid, PidfdFlags::empty()) else { return };
         let data = epoll::EventData::new_u64(process.pid.unsigned_abs().into());
         if epoll::add(&self.0.epoll, &pidfd, data, epoll::EventFlags::IN).is_ok() {
-            watched.insert(process.pid, (process, pidfd));
+            watched.insert(process.pid, WatchedProcess { process, pidfd, started_at: Instant::now() });
         }
+    }
+
+    pub fn has_any_started_since(&self, time: Instant) -> bool {
+        lock(&self.0.last_start).is_some_and(|start| start >= time)
+    }
+
+    /// Returns whether a command that started at or after `time` is still running.
+    pub fn is_any_running_since(&self, time: Instant) -> bool {
+        lock(&self.0.watched).values().any(|watched| watched.started_at >= time)
     }
 
     /// Records the exit of each watched process that has ended.
@@ -85,7 +109,8 @@ impl ExitWatcherState {
         let mut watched = lock(&self.watched);
         let mut ended = Vec::with_capacity(MAX_WATCHED + 1);
         let _ = epoll::wait(&self.epoll, rustix::buffer::spare_capacity(&mut ended), Some(&Timespec::default()));
-        for (process, pidfd) in ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
+        for WatchedProcess { process, pidfd, .. } in
+            ended.iter().filter_map(|event| watched.remove(&i32::try_from(event.data.u64()).ok()?))
         {
             let _ = epoll::delete(&self.epoll, &pidfd);
             self.event_writer.record(Event::Exit { pid: process.pid, exit: exit::exit_status(process, &pidfd) });

@@ -154,15 +154,13 @@ impl NetworkServices {
 
     /// Listens on a port inside the sandbox.
     fn listen(&self, address: IpAddr, port: u16) -> io::Result<TcpListener> {
-        let address = SocketAddr::new(address, port);
         let _entered = self.background.handle.enter();
-        let socket = self.sandbox_network.socket_for(address)?;
-        socket.bind(address)?;
-        socket.listen(1024)
+        self.sandbox_network.listen(SocketAddr::new(address, port))
     }
 }
 
-async fn connect_inside(sandbox_network: &SandboxNetwork, port: u16) -> io::Result<TcpStream> {
+/// Connects to `port` on the sandbox's own loopback.
+pub async fn connect_inside(sandbox_network: &SandboxNetwork, port: u16) -> io::Result<TcpStream> {
     let [ipv4, ipv6] = LOOPBACK.map(|address| SocketAddr::new(address, port));
     match sandbox_network.socket_for(ipv4)?.connect(ipv4).await {
         Err(_) => sandbox_network.socket_for(ipv6)?.connect(ipv6).await,

@@ -93,6 +93,9 @@ impl<'a> SandboxSession<'a> {
         };
         let grants = SharedGrants::load(job)?;
         let may_ask = screen.is_some();
+        if let Some(access) = job.task.resolved_agent.direct().filter(|_| may_ask) {
+            grants.lock().permissions.allow_provider(access);
+        }
         let is_unfiltered = listener.is_none();
 
         let classifier = overlay.classifier(spec.base.clone(), &job.project).cannot("read the workspace")?;

@@ -59,6 +59,7 @@ pub fn open(
             submitter: &task.submitter,
             role: &task.role,
             agent: &task.resolved_agent,
+            has_agents_credentials: false,
             filtering,
             variables: [("CHECKREIN_RUN".into(), task.run_id(run.number))].into(),
             terminal: Some(terminal),
@@ -70,14 +71,9 @@ pub fn open(
     };
     let (sandbox, access) = start(MountStrategy::Layered).or_else(|_| start(MountStrategy::AllCopied))?;
     // The filter still holds calls, and each would wait for ever without an answer.
-    let listener = access.listener;
-    let allow_all = move || {
-        let Some(listener) = listener else { return };
-        while let Some(call) = listener.next_call() {
-            call.allow();
-        }
-    };
-    thread::spawn("allow-calls", allow_all).cannot("start the shell")?;
+    if let Some(listener) = access.listener {
+        thread::spawn("allow-calls", move || listener.allow_all()).cannot("start the shell")?;
+    }
     let conflicts: Vec<_> = merge_report.conflicts.into_iter().map(|(path, _)| path).collect();
     let remark =
         (!conflicts.is_empty()).then(|| format!("it conflicts with the project in {}", text::short_list(&conflicts)));

@@ -21,6 +21,7 @@ use crate::domain::role::Role;
 use crate::domain::task::Submitter;
 use crate::domain::toolchain::Toolchain;
 use crate::engine::agents::AgentResolver;
+use crate::engine::agents::route_import::ImportableRoute;
 use crate::engine::tasks::submitter;
 use crate::error::{Error, Result};
 use crate::policy::files::FilePolicy;
@@ -38,6 +39,8 @@ pub struct ProjectSurvey {
     /// The installed agents, with the default one first.
     pub agents: Vec<String>,
     pub offers: Vec<GrantOffer>,
+    /// The routes to a model that the installed agents are configured with, and checkrein is not.
+    pub routes: Vec<ImportableRoute>,
     /// A sentence about each file or look-up that gave no answer.
     pub warnings: Vec<String>,
     /// The role that the project's role starts from.
@@ -115,7 +118,8 @@ pub fn survey(paths: &Paths, library: &DefinitionLibrary, dir: Option<String>) -
     offers.extend(outside::offers(&context)?);
     offers.extend(packages::offers(&context, &directory, &alternatives, &mut warnings));
     let agents = installed_agents(paths, library, &context.submitter);
-    Ok(ProjectSurvey { alternatives, dir, agents, offers, warnings, inherited: context.inherited })
+    let routes = importable_routes(paths, library, &agents, &context.submitter, &mut warnings);
+    Ok(ProjectSurvey { alternatives, dir, agents, offers, routes, warnings, inherited: context.inherited })
 }
 
 /// Returns the best toolchain of each ecosystem that the project uses, to suggest a command. A definition that cannot be
@@ -155,6 +159,26 @@ fn installed_agents(paths: &Paths, library: &DefinitionLibrary, submitter: &Subm
     });
     agents.sort_by_key(|name| Some(name) != default_agent.as_ref());
     agents
+}
+
+/// Returns at most one route for each provider. An earlier agent's route takes precedence.
+fn importable_routes(
+    paths: &Paths,
+    library: &DefinitionLibrary,
+    agents: &[String],
+    submitter: &Submitter,
+    warnings: &mut Vec<String>,
+) -> Vec<ImportableRoute> {
+    let resolver = AgentResolver { paths, library, consent: &|_| false };
+    let mut routes: Vec<ImportableRoute> = Vec::new();
+    for name in agents {
+        match resolver.installed(name, submitter).and_then(|agent| resolver.importable_route(&agent, submitter)) {
+            Ok(Some(route)) if routes.iter().all(|other| other.provider != route.provider) => routes.push(route),
+            Ok(_) => {}
+            Err(error) => warnings.push(error.one_line()),
+        }
+    }
+    routes
 }
 
 /// Offers to show each `.env` file that the role hides, at the root and in `dir`.

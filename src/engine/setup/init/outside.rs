@@ -49,6 +49,7 @@ fn planned_mounts(context: &SurveyContext<'_>) -> Result<MountTable> {
             submitter: &context.submitter,
             role: &context.inherited,
             agent: &Default::default(),
+            has_agents_credentials: false,
             filtering: context.settings.filter,
             variables: BTreeMap::new(),
             terminal: None,
