@@ -86,9 +86,9 @@ pub fn expand_key_references(settings: &Value, key: &str) -> String {
 
 /// Returns the values at a dotted `key`, as text. Each item of a list is a separate value.
 pub fn values_at(settings: &Value, key: &str) -> Vec<String> {
-    let mut found: Vec<&Value> = items(settings).iter().collect();
+    let mut found = vec![settings];
     for name in key.split('.') {
-        let entries = found.into_iter().filter_map(Value::as_object).flatten();
+        let entries = found.into_iter().flat_map(items).filter_map(Value::as_object).flatten();
         found = entries.filter(|(known, _)| name == "*" || *known == name).map(|(_, value)| value).collect();
     }
     found
