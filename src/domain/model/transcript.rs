@@ -62,7 +62,8 @@ pub fn summarize_call(name: &str, input: &str) -> String {
 /// Returns whether a tool's output reports an exit status other than 0, in any of the ways that agents write one.
 /// Output with no status is a failure only if it holds a denial by checkrein.
 pub fn reports_failure(output: &str) -> bool {
-    const LABELS: [&str; 5] = ["exit_code", "Exit code", "Exit Code", "exited with code", "returncode"];
+    const LABELS: [&str; 6] =
+        ["exit_code", "Exit code", "Exit Code", "exited with code", "with exit code", "returncode"];
     let statuses = LABELS.iter().flat_map(|label| output.match_indices(label)).filter_map(|(at, label)| {
         let rest = output[at + label.len()..].trim_start_matches(['"', '\\', ':', '>', ' ', '-']);
         Some((at, rest.chars().next().filter(char::is_ascii_digit)?))
@@ -80,6 +81,7 @@ mod tests {
         for failed in ["Exit code 126\n", r#"{\"exit_code\":1}"#, r#"{"returncode": -1}"#, "checkrein: denied `x`"] {
             assert!(reports_failure(failed), "{failed}");
         }
+        assert!(reports_failure("<shellId: 0 completed with exit code 1>"));
         for fine in ["Process exited with code 0\nOutput:\nExit code 3", "let exit_code = 1;", ""] {
             assert!(!reports_failure(fine), "{fine}");
         }
