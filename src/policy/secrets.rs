@@ -71,7 +71,7 @@ pub fn is_secret_file(name: &str) -> bool {
                 || ["creds", "accounts", "secrets", "oauth-tokens"].iter().any(|ending| stem.ends_with(ending))))
 }
 
-/// Returns whether `path` is named like a credential, or is in one of the directories of `home` that hold those.
+/// Returns whether `path` is named like a credential, or is one of the places in `home` that hold those.
 pub fn is_secret_path(path: &Path, home: &Path) -> bool {
     const DIRECTORIES: [&str; 10] = [
         ".ssh",
@@ -85,7 +85,10 @@ pub fn is_secret_path(path: &Path, home: &Path) -> bool {
         ".local/share/keyrings",
         ".git-credentials",
     ];
-    DIRECTORIES.iter().any(|directory| path.starts_with(home.join(directory)))
+    // These agents save a login or an API key in a file with an ordinary name.
+    const FILES: [&str; 4] =
+        [".copilot/config.json", ".copilot/providers.json", ".pi/agent/models.json", ".qwen/settings.json"];
+    DIRECTORIES.iter().chain(&FILES).any(|secret| path.starts_with(home.join(secret)))
         || is_secret_file(&path.file_name().unwrap_or_default().to_string_lossy())
 }
 
@@ -202,6 +205,13 @@ mod tests {
         ] {
             assert!(!assigns_secret(line), "{line}");
         }
+    }
+
+    #[test]
+    fn a_login_under_an_ordinary_name_is_known_by_its_place() {
+        let is_secret = |path: &str| is_secret_path(&Path::new("/home/me").join(path), Path::new("/home/me"));
+        assert!(is_secret(".copilot/config.json") && is_secret(".pi/agent/models.json"));
+        assert!(!is_secret(".copilot/settings.json") && !is_secret("code/config.json"));
     }
 
     #[test]
