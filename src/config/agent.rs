@@ -22,12 +22,22 @@ pub const AGENTS: DefinitionKind = DefinitionKind {
         ("opencode", include_str!("../../agents/opencode.toml")),
         ("aider", include_str!("../../agents/aider.toml")),
         ("mini", include_str!("../../agents/mini.toml")),
+        ("qwen", include_str!("../../agents/qwen.toml")),
+        ("copilot", include_str!("../../agents/copilot.toml")),
+        ("pi", include_str!("../../agents/pi.toml")),
         (BUILTIN_AGENT, include_str!("../../agents/builtin.toml")),
     ],
 };
 
 /// Package and product names that users may type, each with the agent that it stands for.
-const ALIASES: [(&str, &str); 3] = [("claude-code", "claude"), ("gemini-cli", "gemini"), ("mini-swe-agent", "mini")];
+const ALIASES: [(&str, &str); 6] = [
+    ("claude-code", "claude"),
+    ("gemini-cli", "gemini"),
+    ("mini-swe-agent", "mini"),
+    ("qwen-code", "qwen"),
+    ("copilot-cli", "copilot"),
+    ("pi-coding-agent", "pi"),
+];
 
 /// Returns the agent's name that the alias `name` stands for. Any other name is returned as it is, and so is an alias
 /// that has a definition of its own.

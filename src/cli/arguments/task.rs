@@ -31,8 +31,8 @@ pub struct TaskArguments {
     /// The task's name, unique in its project [default: made from the file name, the goal or the command]
     #[arg(long)]
     pub id: Option<String>,
-    /// The agent: claude, codex, gemini, opencode, aider, mini, or one that you defined [default: the project's
-    /// agent, else default_agent in config.toml, else one that is installed]
+    /// The agent: claude, codex, gemini, opencode, aider, mini, qwen, copilot, pi, or one that you defined
+    /// [default: the project's agent, else default_agent in config.toml, else one that is installed]
     #[arg(long)]
     pub agent: Option<String>,
     /// Build the features listed in this file, one in each round. If the file does not exist, the first round writes it

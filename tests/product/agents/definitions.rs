@@ -15,7 +15,7 @@ const REPORT: &str = "checkrein agent report no-change --reason None";
 
 fn an_agent_is_found_wherever_it_is_installed(world: &World) {
     // The programs get made-up names, so that no agent on this machine is found.
-    for name in ["claude", "codex", "gemini", "opencode", "aider", "mini"] {
+    for name in ["claude", "codex", "gemini", "opencode", "aider", "mini", "qwen", "copilot", "pi"] {
         world.write_config(&format!("agents/{name}.toml"), &format!("program = 'made-up-{name}'"));
     }
     let missing = world.expect_failure(3, &["add", "--agent", "claude", "--goal", "Work"]);

@@ -37,7 +37,7 @@ fn every_variable_that_names_a_proxy_is_followed(world: &World) {
 fn a_route_that_is_not_followed_is_refused(world: &World) {
     keep_public_addresses_local(world);
     world.checkrein(&["pause", "--all"]);
-    for program in ["claude", "codex", "gemini", "opencode", "aider", "mini"] {
+    for program in ["claude", "codex", "gemini", "opencode", "aider", "mini", "qwen", "copilot", "pi"] {
         world.install_script(program, "#!/bin/sh\n");
     }
     let refusal = |agent: &str| world.expect_failure(2, &["add", "--agent", agent, "--goal", "Anything"]);
@@ -98,6 +98,26 @@ fn a_route_that_is_not_followed_is_refused(world: &World) {
             "ANTHROPIC_API_BASE=https://proxy.example.test",
             "ANTHROPIC_API_BASE",
         ),
+        (
+            "qwen",
+            "../../.qwen/settings.json",
+            r#"{ "modelProviders": { "openai": [{ "id": "ours", "baseUrl": "https://proxy.example.test/v1" }] } }"#,
+            "modelProviders.*.baseUrl",
+        ),
+        ("qwen", ".qwen/.env", "OPENAI_BASE_URL=https://proxy.example.test/v1", "OPENAI_BASE_URL"),
+        (
+            "copilot",
+            "../../.copilot/providers.json",
+            r#"{ "providers": [{ "name": "ours", "baseUrl": "https://proxy.example.test" }] }"#,
+            "providers.baseUrl",
+        ),
+        (
+            "pi",
+            "../../.pi/agent/models.json",
+            r#"{ "providers": { "anthropic": { "baseUrl": "https://proxy.example.test" } } }"#,
+            "providers.anthropic.baseUrl",
+        ),
+        ("pi", ".pi/settings.json", r#"{ "defaultProvider": "amazon-bedrock" }"#, "defaultProvider"),
     ] {
         world.write(file, content);
         let printed = refusal(agent);
