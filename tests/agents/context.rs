@@ -29,6 +29,7 @@ fn fetch_two_pages(world: &World, agent: &Agent, time_to_answer: Duration) {
         let url = format!("https://{host}:{}{path}", model.port);
         match agent.name {
             "claude" => Step::Call("WebFetch".into(), json!({ "url": url, "prompt": "Sum it up" })),
+            "qwen" => Step::Call("web_fetch".into(), json!({ "url": url, "prompt": "Sum it up" })),
             _ => Step::Call("webfetch".into(), json!({ "url": url, "format": "text" })),
         }
     };
@@ -50,12 +51,13 @@ fn fetch_two_pages(world: &World, agent: &Agent, time_to_answer: Duration) {
 }
 
 pub fn reads_instructions_above_the_project(world: &World, agent: &Agent) {
-    let files = [
-        ("../CLAUDE.md", "Always count in dozens."),
-        ("../.claude/rules/units.md", "Weigh in ounces."),
-        ("../../CLAUDE.local.md", "Measure in feet."),
-    ];
-    for (path, instruction) in files {
+    let paths = match agent.name {
+        "claude" => &["../CLAUDE.md", "../.claude/rules/units.md", "../../CLAUDE.local.md"][..],
+        "qwen" => &["../QWEN.md", "../AGENTS.md"],
+        _ => &["../AGENTS.md", "../../CLAUDE.md"],
+    };
+    let files: Vec<_> = paths.iter().zip(["Always count in dozens.", "Weigh in ounces.", "Measure in feet."]).collect();
+    for (path, instruction) in &files {
         world.write(path, instruction);
     }
     agent.model.script("", agent.job(world, "made.txt", "true"));
@@ -70,6 +72,8 @@ pub fn runs_a_hook_script(world: &World, agent: &Agent) {
     let settings = match agent.name {
         "claude" => ".claude/settings.json",
         "codex" => ".codex/hooks.json",
+        "qwen" => ".qwen/settings.json",
+        "copilot" => ".copilot/settings.json",
         _ => ".gemini/settings.json",
     };
     let hook = json!({ "type": "command", "command": "sh ~/tools/start.sh" });
@@ -106,6 +110,22 @@ fn configure_servers(world: &World, agent: &Agent) {
             let servers = json!({ "on": server("on"), "off": server("off"), "unlisted": server("unlisted") });
             write(".gemini/settings.json", json!({ "mcpServers": servers, "mcp": { "allowed": ["on", "off"] } }));
             write(".gemini/mcp-server-enablement.json", json!({ "off": { "enabled": false } }));
+        }
+        "qwen" => {
+            let servers = json!({ "on": server("on"), "off": server("off"), "unlisted": server("unlisted") });
+            let choices = json!({ "allowed": ["on", "off"], "excluded": ["off"] });
+            write(".qwen/settings.json", json!({ "mcpServers": servers, "mcp": choices }));
+        }
+        "copilot" => {
+            write(".copilot/mcp-config.json", json!({ "mcpServers": { "on": server("on"), "off": server("off") } }));
+            write(".copilot/settings.json", json!({ "disabledMcpServers": ["off"] }));
+        }
+        "pi" => {
+            let mut off = server("off");
+            off["enabled"] = false.into();
+            let servers = json!({ "on": server("on"), "off": off, "off-here": server("off-here") });
+            write(".pi/agent/mcp.json", json!({ "mcpServers": servers }));
+            world.write(".pi/mcp.json", json!({ "mcpServers": { "off-here": { "enabled": false } } }).to_string());
         }
         _ => {
             let server = |name: &str| json!({ "type": "local", "command": ["sh", "-c", arguments(name)[1]], "enabled": name == "on" });

@@ -19,7 +19,8 @@ impl Agent {
             "{directory}/{name}/{}/{name}",
             if matches!(name, "aider" | "mini") { "bin" } else { "node_modules/.bin" }
         );
-        world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {directory}/bin/node ~/bin/"));
+        let node = if matches!(name, "qwen" | "pi") { "node22/bin/node" } else { "bin/node" };
+        world.shell(&format!("test -x {program}; mkdir ~/bin; ln -s {program} {directory}/{node} ~/bin/"));
         for variable in ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"] {
             world.export(variable, KEY);
         }

@@ -39,3 +39,6 @@ agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_scr
 agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, leaves_disabled_servers_off, resumes, is_refused, is_typed_into);
 agent!(aider: works, works_with_each_provider, keeps_to_a_strict_role, resumes, is_refused, is_typed_into);
 agent!(mini: works, works_with_each_provider, keeps_to_a_strict_role, is_refused, is_typed_into);
+agent!(qwen: works, works_with_each_provider, keeps_to_a_strict_role, opens_under_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice);
+agent!(copilot: works, works_with_each_provider, keeps_to_a_strict_role, opens_under_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice);
+agent!(pi: works, works_with_each_provider, keeps_to_a_strict_role, opens_under_a_strict_role, brings_its_set_up, reads_instructions_above_the_project, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice);

@@ -51,11 +51,16 @@ pub fn works_with_each_provider(world: &World, agent: &Agent) {
         agent.model.port
     );
     world.append_config(&local);
-    for (id, flags, route) in [
-        ("openai", &["--provider", "openai"][..], "/v1/"),
-        ("gemini", &["--model", "gemini-2.5-pro"], "/v1beta/models/gemini-2.5-pro:"),
-        ("local", &["--provider", "local", "--model", "gpt-4o"], "/api/v1/chat/completions"),
-    ] {
+    // Each agent's first provider is left out, because the other scenarios use it.
+    let mut cases = vec![match agent.name {
+        "qwen" => ("anthropic", &["--provider", "anthropic"][..], "/v1/messages"),
+        _ => ("openai", &["--provider", "openai"][..], "/v1/"),
+    }];
+    if agent.name != "copilot" {
+        cases.push(("gemini", &["--model", "gemini-2.5-pro"], "/v1beta/models/gemini-2.5-pro:"));
+    }
+    cases.push(("local", &["--provider", "local", "--model", "gpt-4o"], "/api/v1/chat/completions"));
+    for (id, flags, route) in cases {
         agent.model.script("", agent.job(world, "made.txt", "touch ran.txt"));
         agent.add(world, id, &[&CHECK, flags].concat());
         agent.verified(world, id);
@@ -85,12 +90,40 @@ pub fn keeps_to_a_strict_role(world: &World, agent: &Agent) {
     assert!(run["usage"]["cost"].as_f64().unwrap() > 0.0);
 }
 
+/// An agent's interactive interface starts helper programs that a headless run does not need.
+pub fn opens_under_a_strict_role(world: &World, agent: &Agent) {
+    world.write_config("roles/strict.toml", "commands.default = \"ask\"");
+    // A project's own MCP server must not make the agent ask whether to trust the project.
+    let server = json!({ "command": "checkrein", "args": ["agent", "mcp"] });
+    let settings = if agent.name == "pi" { ".pi/mcp.json" } else { ".mcp.json" };
+    world.write(settings, json!({ "mcpServers": { "ours": server } }).to_string());
+    let path = world.project.join("made.txt").display().to_string();
+    let search = match agent.name {
+        "qwen" => Step::Call("grep_search".into(), json!({ "pattern": "bow" })),
+        "copilot" => Step::Call("grep".into(), json!({ "pattern": "bow", "output_mode": "content" })),
+        _ => Step::Call("read".into(), json!({ "path": path })),
+    };
+    let steps = [Step::Write(path, "made\n".into()), Step::shell("printf 'bow%s' line >> made.txt"), search];
+    agent.model.script("", steps);
+    agent.add(world, "work", &["--interactive", "--role", "strict"]);
+    eventually(|| {
+        assert_eq!(world.json(&["gates"]), json!([]));
+        ensure(agent.model.turns().len() == 4, world.checkrein(&["events", "work"]))
+    });
+    assert_contains(agent.model.turn(4), "bowline");
+    world.wait_until_waiting_for("work", "your input");
+    assert_eq!((world.gates_opened("work"), &world.latest_run("work")["denials"]), (vec![], &json!([])));
+}
+
 pub fn brings_its_set_up(world: &World, agent: &Agent) {
     let server = r#""command": "checkrein", "args": ["agent", "mcp"], "env": { "SHOP_TOKEN": "made-up-login" }"#;
     let (directory, instructions, settings, text_of_settings, login) = match agent.name {
         "claude" => (".claude", "CLAUDE.md", "../.claude.json", format!(r#"{{ "userID": "made-up-login", "mcpServers": {{ "theirs": {{ {server}, "alwaysLoad": true }} }} }}"#), ".credentials.json"),
         "gemini" => (".gemini", "GEMINI.md", "settings.json", format!("// mine\n{{ \"mcpServers\": {{ \"theirs\": {{ {server} }} }} }}"), "oauth_creds.json"),
         "codex" => (".codex", "AGENTS.md", "config.toml", "developer_instructions = 'Be terse.'\n[mcp_servers.theirs]\ncommand = 'checkrein'\nargs = ['agent', 'mcp']\nenv.SHOP_TOKEN = 'made-up-login'".into(), "auth.json"),
+        "qwen" => (".qwen", "QWEN.md", "settings.json", format!(r#"{{ "env": {{ "QWEN_CUSTOM_API_KEY_SHOP": "made-up-login" }}, "model": {{ "name": "other" }}, "mcpServers": {{ "theirs": {{ {server} }} }} }}"#), "oauth_creds.json"),
+        "copilot" => (".copilot", "copilot-instructions.md", "mcp-config.json", format!(r#"{{ "mcpServers": {{ "theirs": {{ {server} }} }} }}"#), "config.json"),
+        "pi" => (".pi/agent", "APPEND_SYSTEM.md", "mcp.json", format!(r#"{{ "mcpServers": {{ "theirs": {{ {server} }} }} }}"#), "auth.json"),
         _ => (".config/opencode", "AGENTS.md", "opencode.json", r#"{ "agent": { "build": { "model": "elsewhere/other" } }, "mcp": { "theirs": { "type": "local", "command": ["checkrein", "agent", "mcp"], "environment": { "SHOP_TOKEN": "made-up-login" } } } }"#.into(), "auth.json"),
     };
     let directory = world.home.join(directory);
@@ -116,7 +149,10 @@ pub fn brings_its_set_up(world: &World, agent: &Agent) {
 pub fn is_sent_back(world: &World, agent: &Agent) {
     world.install_script("sudo", "#!/bin/sh\n");
     // The project's own settings must not bring back the agent's permission prompts, or turn off the stop hook.
-    world.write(".claude/settings.json", r#"{ "disableAllHooks": true, "permissions": { "ask": ["Bash(touch:*)"] } }"#);
+    let settings = if agent.name == "qwen" { ".qwen/settings.json" } else { ".claude/settings.json" };
+    // Copilot has no setting that takes precedence over a project's `disableAllHooks`.
+    let asking = json!({ "disableAllHooks": agent.name != "copilot", "permissions": { "ask": ["Bash(touch:*)"] } });
+    world.write(settings, asking.to_string());
     let idle = [Step::shell("sudo true >/dev/null 2>&1 || true"), Step::say("I am sure that it is fine.")];
     agent.model.script("", idle.into_iter().chain(agent.job(world, "made.txt", "touch ran.txt")));
     agent.add(world, "work", &CHECK);
@@ -162,7 +198,7 @@ pub fn waits_at_a_gate(world: &World, agent: &Agent) {
     agent.model.script("", [Step::shell("tally approved"), Step::shell("tally denied"), Step::Report]);
     agent.add(world, "work", &["--role", "asking", "--check", "test \"$(cat tally.txt)\" = approved"]);
     let (id, _) = world.wait_for_gate("work");
-    // The wait is the subject of this test. It is longer than either agent's own timeout for a command.
+    // The wait is the subject of this test. It is longer than each agent's own timeout for a command.
     std::thread::sleep(Duration::from_secs(150));
     assert_eq!(agent.model.turns().len(), 1, "the model went on");
     world.checkrein(&["approve", &id]);
@@ -215,6 +251,9 @@ pub fn is_typed_into(world: &World, agent: &Agent) {
     let turns = agent.model.turns().len();
     world.checkrein(&["retry", "work", "--message", "Once more"]);
     assert_contains(agent.model.turn(turns + 1), "Once more");
+    if matches!(agent.name, "qwen" | "copilot" | "pi") {
+        assert_contains(agent.model.turn(turns + 1), "typed 日本 and pasted");
+    }
 }
 
 pub fn is_opened_and_applied_twice(world: &World, agent: &Agent) {

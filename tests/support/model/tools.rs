@@ -58,17 +58,21 @@ pub fn content_for(step: Step, offered: &OfferedTools) -> ReplyContent {
         Step::Write(path, content) => {
             let patch =
                 json!(format!("*** Begin Patch\n*** Add File: {path}\n+{}\n*** End Patch\n", content.trim_end()));
+            // opencode has tools with the same names as pi's and Copilot's, but with other parameters.
+            let is_opencode = find("webfetch").is_some();
             vec![
                 ("Write", json!({ "file_path": path, "content": content })),
                 ("write_file", json!({ "file_path": path, "content": content })),
-                ("write", json!({ "filePath": path, "content": content })),
-                ("apply_patch", if find("bash").is_some() { json!({ "patchText": patch }) } else { patch.clone() }),
+                ("write", json!({ if is_opencode { "filePath" } else { "path" }: path, "content": content })),
+                ("create", json!({ "path": path, "file_text": content })),
+                ("apply_patch", if is_opencode { json!({ "patchText": patch }) } else { patch.clone() }),
                 script("apply_patch", patch),
             ]
         }
         Step::Report => {
             let report = json!({ "ending": "done", "summary": "by MCP" });
-            let names = ["mcp__checkrein__report", "mcp_checkrein_report", "checkrein_report", "report"];
+            let names =
+                ["mcp__checkrein__report", "mcp_checkrein_report", "checkrein_report", "checkrein-report", "report"];
             names.map(|name| (name, report.clone())).into_iter().chain([script(names[0], report.clone())]).collect()
         }
         Step::Call(name, input) => {
