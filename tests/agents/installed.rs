@@ -66,3 +66,12 @@ impl Agent {
         run
     }
 }
+
+/// An agent can recover from a refused request and still finish, so each scenario ends with this check.
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            assert_eq!(self.model.state().violations, [""; 0], "a real API would refuse these requests");
+        }
+    }
+}
