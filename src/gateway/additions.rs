@@ -6,6 +6,7 @@ use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use url::form_urlencoded;
 
 use crate::policy::mask::Masker;
+use crate::secrets;
 
 /// The headers and query parameters that the config gives for one provider, with their variables filled in.
 #[derive(Default)]
@@ -15,7 +16,7 @@ pub struct RequestAdditions {
     /// The header that carries the key, if that is not the API's usual one.
     pub key_header: Option<String>,
     /// Knows every value, because a provider may quote one in an error.
-    masker: Masker,
+    pub(super) masker: Masker,
 }
 
 impl RequestAdditions {
@@ -34,6 +35,10 @@ impl RequestAdditions {
 
     pub fn add_query_parameter(&mut self, name: &str, value: &str) {
         self.query.insert(name.into(), value.into());
+        // A provider that quotes the request has a secret in its encoded form.
+        if secrets::masker().mask_known_only(value) != value {
+            secrets::add_to_masker(&form_urlencoded::byte_serialize(value.as_bytes()).collect::<String>());
+        }
     }
 
     /// Adds the headers to a request's. Each replaces the agent's header of the same name, except that the list of

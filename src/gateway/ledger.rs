@@ -16,6 +16,7 @@ use crate::domain::model::{TokenCounts, Usage};
 use crate::domain::run::{Denial, Ending};
 use crate::domain::task::Budget;
 use crate::domain::text;
+use crate::policy::mask::Masker;
 use crate::policy::spending;
 use crate::policy::transcript::{MAX_TEXT_BYTES, TranscriptTracker};
 
@@ -83,6 +84,8 @@ pub struct MeteredCall {
     /// When the call was sent. This is set only once the provider has accepted the call.
     pub started_at: Option<Instant>,
     pub reply: ModelReply,
+    /// The route's own headers, whose values an error in the reply may quote.
+    pub masker: Masker,
     is_finished: bool,
 }
 
@@ -204,6 +207,7 @@ impl Ledger {
                 offers_tools,
                 started_at: None,
                 reply: ModelReply::new(format),
+                masker: Masker::default(),
                 is_finished: false,
             })
         })
@@ -275,7 +279,7 @@ impl MeteredCall {
             ledger.observer.record([turn].into_iter().chain(calls).collect());
         });
         if let Some(error) = &reply.error {
-            ledger.record_error(model, 200, &text::shorten(error, 300));
+            ledger.record_error(model, 200, &text::shorten(&self.masker.mask_known_only(error), 300));
         }
     }
 }

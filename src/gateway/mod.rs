@@ -214,6 +214,7 @@ impl Gateway {
         );
         let mut call =
             call.map_err(|reason| GatewayErrorResponse::from_gateway(402, format!("this run is over: {reason}")))?;
+        call.masker = self.additions.masker.clone();
         // If only the gateway asked for the usage, the agent does not expect it, so it is removed from the reply.
         let hides_usage = body.ask_for_usage();
         let is_streamed = body.json["stream"] == true;

@@ -12,7 +12,7 @@ use super::request::{array_items, str_or_empty};
 use crate::domain::text;
 
 /// The phrases by which an error shows that a cap is reached, each with the name of that cap.
-const CAPS: [(&str, &str); 11] = [
+const CAPS: [(&str, &str); 12] = [
     ("enforced_spend_limit_reached", "the organization's monthly spending cap"),
     ("specified workspace API usage limits", "the workspace's spending cap"),
     ("specified API usage limits", "the organization's spending cap"),
@@ -24,6 +24,7 @@ const CAPS: [(&str, &str); 11] = [
     ("Budget has been exceeded", "the key's budget"),
     ("Key limit exceeded", "the key's spending cap"),
     ("requests per day", "the daily quota"),
+    ("tokens per day", "the daily quota"),
 ];
 
 const NO_CREDIT: [&str; 3] = ["insufficient_quota", "credit_balance_exhausted", "credit balance is too low"];
@@ -33,6 +34,10 @@ const PERMANENT_LIMITS: [&str; 4] = ["Request too large", "limit: 0", "long cont
 
 /// The phrases of a 503 that passes by itself. Any other may mean that a proxy is set up wrongly.
 const OVERLOAD: [&str; 5] = ["verloaded", "slow_down", "UNAVAILABLE", "navailable", "Loading model"];
+
+/// The phrases by which a proxy's own error quotes a provider's limit. LiteLLM answers an overload with a 500.
+const QUOTED_LIMITS: [&str; 5] =
+    ["overloaded_error", "rate_limit_error", "rate_limit_exceeded", "RateLimitError", "Rate limit reached"];
 
 /// Matches the delay in a message such as "Please try again in 1m6.5s."
 static DELAY_IN_MESSAGE: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -70,6 +75,7 @@ impl ProviderError {
             .find_map(|value| value.as_str())
             .unwrap_or(body);
         let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| body.contains(phrase));
+        let status = if matches!(status, 500 | 502 | 503) && mentions(&QUOTED_LIMITS) { 429 } else { status };
         let cause = match status {
             401 => ProviderErrorCause::InvalidKey,
             400 if mentions(&["API_KEY_INVALID"]) => ProviderErrorCause::InvalidKey,
@@ -151,6 +157,11 @@ mod tests {
         assert_eq!(cause(429, r#"{"error":{"code":"insufficient_quota"}}"#), NoCredit);
         assert_eq!(cause(429, r#"{"error":{"message":"Request too large for this model"}}"#), Other);
         assert_eq!(cause(503, r#"{"error":{"message":"No provider meets your routing rules"}}"#), Other);
+        let quoted = r#"{"error":{"message":"litellm.InternalServerError: AnthropicError - overloaded_error"}}"#;
+        assert_eq!(cause(500, quoted), RateLimit(None));
+        assert_eq!(cause(500, r#"{"error":{"message":"litellm.InternalServerError"}}"#), Other);
+        let daily = r#"{"error":{"message":"Rate limit reached on tokens per day (TPD). Please try again in 7h12m."}}"#;
+        assert_eq!(cause(429, daily), Cap("the daily quota".into()));
         assert_eq!(cause(400, r#"{"error":{"details":[{"reason":"API_KEY_INVALID"}]}}"#), InvalidKey);
     }
 

@@ -23,6 +23,9 @@ pub fn refusal_reason(budget: &Budget, used: &Usage, in_flight: u64, model: &str
     let max_cost = budget.cost?;
     match used.cost {
         Some(cost) if has_price => (cost >= max_cost).then(|| used_up("cost", text::dollars(max_cost))),
+        None if has_price => {
+            Some("budget.cost cannot be kept, since the provider has sent a reply without its token counts".into())
+        }
         _ => Some(format!(
             "budget.cost cannot be kept, since the price of {model} is unknown; in config.toml add [prices.\"{model}\"] \
              with input and output, in dollars for a million tokens"

@@ -52,7 +52,9 @@ pub fn with_sign_in<T>(paths: &Paths, library: &DefinitionLibrary, mut work: imp
         return Err(error);
     };
     let resolver = AgentResolver { paths, library, consent: &|_| false };
-    run(&SignIn::prepare(&resolver, agent)?, &[])?;
+    let sign_in = SignIn::prepare(&resolver, agent)?;
+    run(&sign_in, &[])?;
+    sign_in.choose_direct_mode()?;
     work()
 }
 

@@ -100,28 +100,41 @@ pub fn require_login(paths: &Paths, login: &SharedLogin, title: &str) -> Result<
         std::io::Read::read_to_end(&mut std::io::Read::take(file, 1 << 20), &mut bytes).map(|_| bytes)
     };
     let fix = format!("run `checkrein login {}`", login.agent);
+    let not_signed_in = |problem: &str| {
+        Error::host(format!("{title} {problem} direct mode; {fix}"))
+            .hint("to use an API key instead, remove login = \"agent\" from config.toml")
+            .caused_by(NotSignedIn { agent: login.agent.clone() })
+    };
     match read() {
         Ok(bytes) => {
             // A login that is not JSON is masked only where its tokens have a well-known shape.
-            mask_tokens(&serde_json::from_slice(&bytes).unwrap_or_default());
+            let json = serde_json::from_slice(&bytes).unwrap_or_default();
+            let tokens = tokens_in(&json);
+            for token in tokens.iter().filter(|token| token.len() >= MIN_TOKEN_LENGTH) {
+                secrets::add_to_masker(token);
+            }
+            // An agent whose provider refuses to refresh the login may keep the file, and blank its tokens.
+            if !tokens.is_empty() && tokens.iter().all(|token| token.is_empty()) {
+                return Err(not_signed_in("has been signed out of"));
+            }
             Ok(Digest::of(&bytes))
         }
-        Err(error) if error.kind() == ErrorKind::NotFound => {
-            Err(Error::host(format!("{title} is not signed in for direct mode; {fix}"))
-                .caused_by(NotSignedIn { agent: login.agent.clone() }))
-        }
+        Err(error) if error.kind() == ErrorKind::NotFound => Err(not_signed_in("is not signed in for")),
         Err(error) => Err(Error::host(format!("cannot read the login of {title}: {error}")).hint(fix)),
     }
 }
 
-fn mask_tokens(login: &Value) {
+/// Returns the strings in a login whose names say that they are secrets.
+fn tokens_in(login: &Value) -> Vec<&str> {
+    let mut tokens = Vec::new();
     for (name, value) in login.as_object().into_iter().flatten() {
         let is_secret = ["token", "key", "secret"].iter().any(|word| name.to_lowercase().contains(word));
         match value.as_str() {
-            Some(text) if is_secret && text.len() >= MIN_TOKEN_LENGTH => secrets::add_to_masker(text),
-            _ => mask_tokens(value),
+            Some(text) if is_secret => tokens.push(text),
+            _ => tokens.extend(tokens_in(value)),
         }
     }
+    tokens
 }
 
 fn service_access(

@@ -108,6 +108,12 @@ impl AgentResolver<'_> {
         if provider.key.is_none()
             && let Some(choice) = self.offer_logins(title, first_name, has_own_login, has_host_login)
         {
+            // The choice is saved only once the sign-in has succeeded.
+            if let Some(agent) = resolved_agent.agent.as_ref().filter(|_| choice == "agent")
+                && let Some(shared) = agent.definition.direct.login_access(&agent.name).login
+            {
+                direct::require_login(self.paths, &shared, title)?;
+            }
             providers::save_login(self.paths, first_name, choice)?;
             return self.resolve_endpoint(resolved_agent, requested_provider, model, submitter);
         }

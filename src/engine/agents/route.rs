@@ -117,7 +117,7 @@ impl ConfiguredRoute {
             "{} is set up to reach its model by another route, which checkrein does not follow: see {}",
             agent.title, self.setting
         ))
-        .hint(format!("give the address to use as url = \"https://…\" under {table}, with key_env for its key; `checkrein init` offers to import it"))
+        .hint(format!("give the address to use as url = \"https://…\" under {table}, with key_env for its key; `checkrein init` can import most routes"))
         .hint(cloud_services)
         .hint(format!("to use the public address after all, write url = \"{}\" there", public_url(api)))
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use toml_edit::InlineTable;
 
 use super::route::{self, ConfiguredRoute, RouteOrigin};
-use super::{AgentResolver, direct, settings_files};
+use super::{AgentResolver, direct, nonempty_env_var, settings_files};
 use crate::config::paths::Paths;
 use crate::config::settings::{Settings, providers, request_values};
 use crate::domain::agent::direct::COST;
@@ -75,7 +75,9 @@ impl ImportableRoute {
         let value =
             |key: &Option<String>| key.as_ref().map_or(&Value::Null, |key| settings_files::value_at(&settings, key));
         let text = |key: &Option<String>| value(key).as_str().map(str::trim).filter(|text| !text.is_empty());
-        let Ok(url) = providers::parse_url(text(&import.url).unwrap_or(route.value.trim())) else { return Ok(None) };
+        let address = text(&import.url).unwrap_or(route.value.trim());
+        let (address, own_query) = address.split_once('?').unwrap_or((address, ""));
+        let Ok(url) = providers::parse_url(address) else { return Ok(None) };
         let RouteImport { key, token, key_command, key_variable, headers, header_variables, query, .. } = &import;
 
         let mut entries = vec![("url", url.as_str().into())];
@@ -100,9 +102,18 @@ impl ImportableRoute {
 
         let mut all_headers: InlineTable = pairs(value(headers)).collect();
         all_headers.extend(request_values::header_lines(text(headers).unwrap_or_default()));
-        all_headers.extend(pairs(value(header_variables)).map(|(name, variable)| (name, format!("${{{variable}}}"))));
+        let mut all_query: InlineTable = url::form_urlencoded::parse(own_query.as_bytes()).into_owned().collect();
+        all_query.extend(pairs(value(query)));
+        // In config.toml, such a value would name a variable.
+        if all_headers.iter().chain(&all_query).any(|(_, value)| value.as_str().is_some_and(|it| it.contains("${"))) {
+            return Ok(None);
+        }
+        // The agent leaves out a header whose variable is not set.
+        let from_variables =
+            pairs(value(header_variables)).filter(|(_, variable)| nonempty_env_var(variable).is_some());
+        all_headers.extend(from_variables.map(|(name, variable)| (name, format!("${{{variable}}}"))));
         let header_names: Vec<_> = all_headers.iter().map(|(name, _)| name.to_owned()).collect();
-        for (name, table) in [("headers", all_headers), ("query", pairs(value(query)).collect())] {
+        for (name, table) in [("headers", all_headers), ("query", all_query)] {
             if !table.is_empty() {
                 entries.push((name, table.into()));
             }

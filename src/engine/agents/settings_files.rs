@@ -18,7 +18,8 @@ pub fn is_off(value: &str) -> bool {
 }
 
 /// Returns every path at which an agent would look for the settings file `file`. Agents look for a project's file in
-/// the parent directories too. A first component such as `$XDG_CONFIG_HOME` is an environment variable.
+/// the parent directories too. A first component such as `$XDG_CONFIG_HOME` is an environment variable, and the
+/// name of a user's file may start with `*`.
 pub fn candidate_paths(file: &Path, project: &Path) -> Vec<PathBuf> {
     let mut parts = file.components();
     match parts.next().and_then(|first| first.as_os_str().to_str()?.strip_prefix('$')) {
@@ -26,6 +27,17 @@ pub fn candidate_paths(file: &Path, project: &Path) -> Vec<PathBuf> {
             Some(directory) => vec![project.join(directory).components().chain(parts).collect()],
             None => Vec::new(),
         },
+        None if file.is_absolute()
+            && file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"*")) =>
+        {
+            let name = file.file_name().unwrap_or_default().as_encoded_bytes();
+            // The agent runs as this same user, and cannot list the directory either.
+            let entries = std::fs::read_dir(file.parent().unwrap_or(file)).into_iter().flatten().flatten();
+            entries
+                .filter(|entry| entry.file_name().as_encoded_bytes().ends_with(&name[1..]))
+                .map(|entry| entry.path())
+                .collect()
+        }
         None if file.is_absolute() => vec![file.to_owned()],
         None => project.ancestors().map(|directory| directory.join(file)).collect(),
     }

@@ -233,7 +233,7 @@ fn run_agent(
     // A refresh token works once. If two runs use it at the same moment, one agent gives up although the shared login is good.
     for _ in 0..MAX_LOGIN_RESTARTS {
         let Some(command) = commands.after_new_login.clone() else { break };
-        // A login that has gone is reported when the run ends.
+        // A login that has gone is reported below.
         let Ok(current) = models::check_direct_login(job) else { break };
         if !has_failed(&outcome) || job.run()?.report().is_some() || std::mem::replace(&mut login, current) == current {
             break;
@@ -243,6 +243,9 @@ fn run_agent(
     }
     let ModelTraffic { halt, last_error, .. } = traffic();
     let report = job.run()?.report().cloned();
+    // Another attempt would fail in the same way.
+    let lost_login = models::check_direct_login(job).err().filter(|_| has_failed(&outcome));
+    let halt = halt.or(lost_login.map(|error| (Ending::Blocked, error.one_line())));
     let exit = match outcome {
         CommandOutcome::Halted(..) => None,
         outcome => match exit_of(outcome) {

@@ -100,7 +100,7 @@ fn init_imports_the_route_of_claude_code(world: &World) {
     let env = json!({ "ANTHROPIC_BASE_URL": url, "ANTHROPIC_AUTH_TOKEN": KEY, "ANTHROPIC_CUSTOM_HEADERS": format!("X-Token: {TEAM_TOKEN}") });
     world.write(world.home.join(".claude/settings.json"), format!("\u{feff}{}\r\n", json!({ "env": env })));
     let add = ["add", "--id", "work", "--goal", "Work"];
-    assert_contains(world.expect_failure(2, &add), "`checkrein init` offers to import it");
+    assert_contains(world.expect_failure(2, &add), "`checkrein init` can import most routes");
 
     let mut terminal = Terminal::checkrein(world, &["init", "--no-try"]);
     terminal.resize(200, 40).see(&format!("reaches its model through {url}")).see("and the headers X-Token");

@@ -8,6 +8,7 @@ as_root_and_as_user!(
     a_metered_budget_refuses_direct_mode,
     an_agent_that_loses_the_race_to_refresh_is_resumed,
     a_failed_sign_in_says_why_and_changes_nothing,
+    a_login_that_is_revoked_costs_no_attempt,
     the_agent_cannot_finish_while_a_gate_is_open,
     a_cloud_service_gets_its_variables_or_else_its_files,
 );
@@ -51,6 +52,9 @@ fn add_offers_direct_mode_and_signs_in(world: &World) {
     install(world);
     let add = ["add", "--id", "work", "--agent", "own", "--goal", "touch made"];
     assert_contains(world.expect_failure(3, &add), "run `checkrein login own` to use a subscription");
+    let mut terminal = Terminal::checkrein(world, &add);
+    assert_ne!(terminal.resize(400, 30).see("from now on?").press("y\r").see("Code: ").press("wrong\r").exit_code(), 0);
+    assert_contains(world.expect_failure(3, &add), "has no key");
     let mut terminal = Terminal::checkrein(world, &add);
     terminal.resize(400, 30).see("can then read that login, and checkrein cannot count tokens or cost").press("y\r");
     assert_eq!(terminal.see("Code: ").press("right\r").exit_code(), 0);
@@ -117,6 +121,16 @@ fn an_agent_that_loses_the_race_to_refresh_is_resumed(world: &World) {
     let run = world.wait("loses");
     assert_eq!((text(&run["id"]), text(&run["ending"])), ("loses.1", "done"));
     assert_contains(text(&run["notes"][1]), "and was resumed");
+}
+
+fn a_login_that_is_revoked_costs_no_attempt(world: &World) {
+    sign_in(world);
+    let blank = r#"echo '{ "tokens": { "accessToken": "" } }' > "$LOGIN/auth.json"; exit 1"#;
+    add(world, "work", "own", blank, &["--attempts", "3"]);
+    let run = world.wait("work");
+    assert_eq!((text(&run["id"]), text(&run["ending"])), ("work.1", "blocked"));
+    assert_contains(text(&run["reason"]), "run `checkrein login own`");
+    assert_contains(world.expect_failure(3, &["add", "--agent", "own", "--goal", "true"]), "has been signed out");
 }
 
 fn a_failed_sign_in_says_why_and_changes_nothing(world: &World) {
