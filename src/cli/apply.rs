@@ -7,21 +7,33 @@ use super::arguments::ApplyArguments;
 use super::gates::how_to_answer;
 use super::tasks::show;
 use super::{CommandContext, output};
+use crate::describe::summary;
 use crate::domain::change::Change;
 use crate::domain::gate::GateKind;
 use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::Run;
 use crate::domain::text;
-use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target, WrittenChange};
+use crate::engine::{
+    BranchOptions, ConflictChoice, EditResult, Engine, FinishedOperation, OpenConflict, OperationHandle, Target,
+    WrittenChange,
+};
 use crate::error::{Error, Result};
 
 /// Merges a change into the working tree or commits it to a branch, and waits for the result.
 pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> {
-    let ApplyArguments { target: name, paths, hunks, branch, message, push, force, json } = arguments;
+    let ApplyArguments { target: name, paths, hunks, branch, message, push, resolve, tool, force, json } = arguments;
     let engine = &context.engine;
     let target = context.target(&name)?.at_checkpoint(engine)?;
     let selection = parse_selection(engine, &target, &paths, &hunks)?;
+    if let Some(run) = target.run.as_ref().filter(|_| branch.is_none())
+        && let Some(warning) = summary::branch_switch(run, engine.current_branch(&target.task).as_deref())
+    {
+        output::warning(warning);
+    }
+    if resolve {
+        resolve_conflicts(engine, &target, &selection, tool)?;
+    }
     let recheck_reason = match &target.run {
         Some(run) if run.is_live() && !run.is_comparing() => "this is a snapshot",
         _ if branch.is_some() => "the branch differs from what was checked",
@@ -49,6 +61,31 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
         return summary.map(drop);
     }
     output::line(summary?)
+}
+
+/// Has the user resolve each conflict of the change. Each resolution is stored at once, so none is asked for twice.
+fn resolve_conflicts(engine: &Engine, target: &Target, selection: &ChangeSelection, wants_tool: bool) -> Result<()> {
+    // The resolutions must go to this same run, even if the task starts another while the editor is open.
+    let target = &Target { is_exact: true, ..target.clone() };
+    for OpenConflict { conflict, text } in engine.conflicts(target, selection)? {
+        output::notice(format_args!("conflict in {conflict}"));
+        let choice = if text.is_some() {
+            ConflictChoice::Content(engine.edit_conflict(target, &conflict, None, wants_tool)?)
+        } else {
+            let theirs = if conflict.take_theirs.is_some() { ", or take theirs, the task's (t)" } else { "" };
+            match output::ask(&format!("Keep mine, the project's (m){theirs}?")).as_str() {
+                "m" | "mine" => ConflictChoice::Mine,
+                "t" | "theirs" => ConflictChoice::Theirs,
+                _ => {
+                    return Err(Error::refused(format!("{} is not resolved", conflict.path)).hint(
+                        "nothing was written: answer m or t, or let the agent resolve it with `checkrein retry`",
+                    ));
+                }
+            }
+        };
+        engine.resolve_conflict(target, &conflict, choice)?;
+    }
+    Ok(())
 }
 
 /// Waits for an operation, and prints its progress. If the checks run again, `recheck_reason` tells the user why.
@@ -153,6 +190,9 @@ pub fn undo(context: &CommandContext, name: &str) -> Result<()> {
         Some(refusal) => Err(Error::refused(format!("{id} is not undone: {refusal}"))),
         None if run.is_in_working_tree() => {
             output::line(format_args!("undid the last apply of {id}; `checkrein undo {id}` takes back the one before"))
+        }
+        None if run.landed_commit().is_some() => {
+            output::line(format_args!("undid {id} in the working tree; its commit stays, so commit this to revert it"))
         }
         None => output::line(format_args!("undid {id}; `checkrein apply {id}` brings it back")),
     }

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 
+use crate::domain::candidate::Candidate;
 use crate::domain::change::Change;
 use crate::domain::gate::Gate;
 use crate::domain::model::Usage;
 use crate::domain::review::Branch;
 use crate::domain::run::{CheckResult, DeliverableResult, ProofFinding, Run, TestSummary};
 use crate::domain::task::Task;
-use crate::engine::{Engine, TaskStatus};
+use crate::engine::{Engine, MergeForecast, TaskStatus};
 use crate::error::Result;
 
 /// Returns a task as `list --json` prints it.
@@ -24,7 +25,28 @@ pub fn task_summary(status: &TaskStatus) -> Value {
         "agent": task.spec.agent,
         "needs_you": status.needs_attention(),
         "added_at": task.added_at,
+        "group": task.spec.group.as_ref().map(|group| &group.name),
+        "rank": status.rank,
+        "merge": null,
     })
+}
+
+/// Adds the forecast of a change's conflicts to the object of its task.
+pub fn with_forecast(mut task: Value, forecast: Option<&MergeForecast>) -> Value {
+    if let Some(MergeForecast { conflicts, collides_with }) = forecast {
+        task["merge"] = json!({ "conflicts": conflicts, "collides_with": collides_with });
+    }
+    task
+}
+
+/// Returns the ranked candidates of a group, each with how it fares against the new tests of the others.
+fn candidates(candidates: &[Candidate]) -> Value {
+    let object = |(candidate, rank): (&Candidate, usize)| {
+        let against = |other: &Candidate| json!({ "of": other.task.id, "passed": candidate.passed_tests_of(other), "total": other.added_tests().len() });
+        let new_tests = candidates.iter().filter(|other| !other.added_tests().is_empty()).map(against);
+        json!({ "id": candidate.task.id, "rank": rank, "new_tests": new_tests.collect::<Value>() })
+    };
+    candidates.iter().zip(1..).map(object).collect()
 }
 
 /// Returns a task with its runs, as `show --json` prints it.
@@ -39,6 +61,7 @@ pub fn task_details(engine: &Engine, status: &TaskStatus) -> Result<Value> {
         Some(last_round) => json!(engine.features(task, last_round)?),
         None => Value::Null,
     };
+    object["candidates"] = candidates(&engine.candidates(task)?);
     let mut runs = Vec::new();
     for run in &status.runs {
         runs.push(run_object(engine, task, run, &engine.shown_change(run)?));
@@ -121,6 +144,8 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
         "edited": run.edited(),
     });
     let details = json!({
+        "start_branch": run.start.branch,
+        "landed_commit": run.landed_commit(),
         "tests": run.proof().all_tests().map(tests),
         "proof": run.proof().all_tests().map(|tests| tests.describe()),
         "findings": run.proof().findings.iter().map(finding).collect::<Value>(),

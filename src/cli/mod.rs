@@ -11,6 +11,7 @@ mod events;
 mod evidence;
 mod gates;
 mod json;
+mod land;
 mod lessons;
 mod notes;
 mod output;
@@ -126,7 +127,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Show { target, json } => show::show(&open_context()?, &target, json),
         Command::Events { target, json } => events::events(&open_context()?, &target, json),
         Command::Log { target, follow, json } => log::log(&open_context()?, &target, follow, json),
-        Command::Diff { target, json } => diff::diff(&open_context()?, &target, json),
+        Command::Diff { target, other, json } => diff::diff(&open_context()?, &target, other.as_deref(), json),
         Command::Gates { json } => gates::list(&open_context()?, json),
         Command::Approve { id, run, always } => {
             gates::answer(&open_context()?, id, true, gates::answer_scope(run, always), None)
@@ -135,6 +136,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             gates::answer(&open_context()?, id, false, gates::answer_scope(run, always), reason)
         }
         Command::Apply(arguments) => apply::apply(&open_context()?, arguments),
+        Command::Land(arguments) => return land::land(&open_context()?, &arguments),
         Command::Edit { target, path } => return apply::edit(&open_context()?, &target, &path),
         Command::Verify(arguments) => return verify::verify(&open_context()?, &arguments),
         Command::Init(arguments) => init::init(project.as_deref(), arguments),
@@ -180,7 +182,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Agents { json } => agents::agents(project.as_deref(), json),
         Command::Login(arguments) => login::login(project.as_deref(), arguments),
         Command::Retry { target, message, fresh, json } => {
-            retry::retry(&open_context()?, &target, RetryOptions { message, is_fresh: fresh }, json)
+            retry::retry(&open_context()?, &target, RetryOptions { message, is_fresh: fresh, landing: None }, json)
         }
     }
     .map(|()| ExitCode::SUCCESS)

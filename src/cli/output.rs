@@ -7,7 +7,6 @@ use std::io::{self, IsTerminal, Write};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
-use unicode_width::UnicodeWidthStr;
 
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result, SourceLocation};
@@ -49,13 +48,18 @@ pub fn can_ask() -> bool {
 
 /// Asks a yes-or-no question. Any answer on standard input other than "y" or "yes" counts as no.
 pub fn confirm(question: &str) -> bool {
-    let _ = write!(io::stderr(), "{question} [y/N] ");
+    matches!(ask(&format!("{question} [y/N]")).as_str(), "y" | "yes")
+}
+
+/// Asks a question, and returns the line that the user answers with, in lower case.
+pub fn ask(question: &str) -> String {
+    let _ = write!(io::stderr(), "{question} ");
     let mut answer = String::new();
     let _ = io::stdin().read_line(&mut answer);
     if !can_ask() {
         notice("");
     }
-    matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+    answer.trim().to_lowercase()
 }
 
 /// Writes bytes to standard output without escaping them.
@@ -97,14 +101,7 @@ fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
 
 /// Prints rows in aligned columns.
 pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
-    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| text::escape_invisible(&cell))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0));
-    rows.iter().try_for_each(|row| {
-        let cells =
-            row.iter().zip(widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
-        line(cells.collect::<String>().trim_end())
-    })
+    text::aligned(&rows.into_iter().map(Vec::from).collect::<Vec<_>>()).iter().try_for_each(line)
 }
 
 /// Prints an error and its hints to standard error.

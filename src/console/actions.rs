@@ -34,6 +34,8 @@ pub enum ConsoleAction {
     PickAgent,
     Type,
     Apply,
+    MarkTask,
+    Land,
     Branch,
     Edit,
     Force,
@@ -57,6 +59,8 @@ pub enum ConsoleAction {
     NextFinding,
     PreviousFinding,
     FollowFinding,
+    NextCandidate,
+    PreviousCandidate,
     Play,
     Rewind,
     Forward,
@@ -80,6 +84,7 @@ pub enum KeyContext {
     Anywhere,
     Diff,
     Checks,
+    Group,
     Terminal,
     History,
 }
@@ -111,8 +116,8 @@ const fn bind(
 
 /// Every action, under the headings of the help.
 #[rustfmt::skip]
-pub static ACTION_TABLE: [(&str, &[KeyBinding]); 8] = {
-    use {ConsoleAction::*, KeyContext::{Anywhere, Checks, Diff, History, Terminal}};
+pub static ACTION_TABLE: [(&str, &[KeyBinding]); 9] = {
+    use {ConsoleAction::*, KeyContext::{Anywhere, Checks, Diff, Group, History, Terminal}};
     [
         ("Moving", &[
             bind(Down, "down", "j down", Anywhere, "down", "next row, or scroll"),
@@ -146,13 +151,15 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 8] = {
             bind(PickAgent, "pick-agent", "O", Anywhere, "choose agent", "choose an agent to open"),
             bind(Type, "type", "i", Anywhere, "type", "type into it, until Ctrl-]"),
             bind(Apply, "apply", "a", Anywhere, "apply", "apply it, or what is marked"),
+            bind(MarkTask, "mark-task", "M", Anywhere, "mark", "mark the task to land"),
+            bind(Land, "land", "L", Anywhere, "land", "land the marked tasks, or all"),
             bind(Branch, "branch", "b", Anywhere, "branch", "put it on a branch, and push"),
             bind(Force, "force", "!", Anywhere, "force", "apply it by force, unchecked"),
             bind(Discard, "discard", "d", Anywhere, "discard", "discard the change"),
             bind(Undo, "undo", "u", Anywhere, "undo", "undo the apply"),
             bind(Retry, "retry", "r", Anywhere, "retry", "retry it, with a message"),
             bind(Verify, "verify", "T", Anywhere, "verify", "run its checks again"),
-            bind(Resolve, "resolve", "s", Anywhere, "resolve", "resolve an unknown action"),
+            bind(Resolve, "resolve", "s", Anywhere, "resolve", "resolve conflicts or an action"),
             bind(Pause, "pause", "p", Anywhere, "pause", "pause or resume the run"),
             bind(Kill, "kill", "x", Anywhere, "kill", "kill or cancel the task"),
             bind(Shell, "shell", "S", Anywhere, "shell", "open a shell on its files"),
@@ -173,6 +180,10 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 8] = {
             bind(FollowFinding, "follow-finding", "f", Checks, "go to it", "go to its output or hunk"),
             bind(NextFinding, "next-finding", "]", Checks, "next finding", "next finding"),
             bind(PreviousFinding, "previous-finding", "[", Checks, "previous finding", "previous finding"),
+        ]),
+        ("A group of candidates", &[
+            bind(NextCandidate, "next-other", "]", Group, "next other", "compare it with the next"),
+            bind(PreviousCandidate, "previous-other", "[", Group, "previous other", "compare it with the one before"),
         ]),
         ("A replay", &[
             bind(Play, "play", "space", Terminal, "replay", "play or pause the replay"),

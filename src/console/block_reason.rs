@@ -2,11 +2,12 @@
 
 use super::actions::{ConsoleAction, KeyContext};
 use super::state::{ConsoleState, View};
+use super::update::can_resolve_conflicts;
 use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::engine::{
-    can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence,
-    require_undecided_change, require_verifiable, retry_refusal, unresolved_action,
+    can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence, require_landable,
+    require_undecided_change, require_verifiable, retry_refusal, run_in_review, unresolved_action,
 };
 use crate::policy::queue::admission::AdmissionState;
 
@@ -32,6 +33,13 @@ impl ConsoleAction {
             (_, KeyContext::Checks) => blocked_unless(
                 state.selected_finding(&state.findings()).is_some(),
                 "no finding has an output or a hunk",
+            ),
+            (_, KeyContext::Group) => {
+                blocked_unless(state.key_context() == KeyContext::Group, "that key works only on the Group tab")
+            }
+            (Self::Land, _) => blocked_unless(
+                state.board.tasks.iter().any(|status| run_in_review(status).is_some()),
+                "nothing is in review",
             ),
             (_, KeyContext::Terminal) if state.key_context() != KeyContext::Terminal => {
                 Some("that key works only on the Terminal tab".into())
@@ -93,6 +101,7 @@ impl ConsoleAction {
                 | Self::LaterRun
                 | Self::Type
                 | Self::Apply
+                | Self::MarkTask
                 | Self::Force
                 | Self::Branch
                 | Self::Discard
@@ -137,6 +146,7 @@ impl ConsoleAction {
                 )
             }
             Self::Apply | Self::Force => require_appliable(task, run).err().map(|error| error.message),
+            Self::MarkTask => require_landable(task, run).err().map(|error| error.message),
             Self::Discard => require_undecided_change(task, run).err().map(|error| error.message),
             Self::Branch => require_branchable(task, run).err().map(|error| error.message),
             Self::Undo => blocked_unless(
@@ -151,8 +161,8 @@ impl ConsoleAction {
             Self::Verify => require_verifiable(task, run).err().map(|error| error.message),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
             Self::Resolve => blocked_unless(
-                unresolved_action(task, &status.runs).is_some(),
-                "none of its actions needs to be resolved",
+                unresolved_action(task, &status.runs).is_some() || can_resolve_conflicts(state, self),
+                "it has no conflict or action to resolve",
             ),
             Self::Pause => blocked_unless(is_unfinished, "it is not running"),
             Self::Kill => blocked_unless(is_unfinished || task.state == TaskState::Queued, "it is not running"),

@@ -1,6 +1,7 @@
 //! The board, which is the console's copy of the current tasks, alarms and queue figures, and the thread that keeps it
 //! up to date.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use super::state::{ConsoleMessage, MessageSender};
@@ -68,17 +69,18 @@ impl TaskBoard {
             + self.alarms.iter().filter(|alarm| alarm.task.is_none() || alarm.kind == AlarmKind::Silent).count()
     }
 
+    /// Returns the section in which a task is listed. The candidates of a group stay together, in the first section
+    /// that any of them belongs to.
+    pub fn section_of(&self, status: &TaskStatus) -> TaskGroup {
+        section_among(&self.tasks, status)
+    }
+
     /// Reads the board, with the `pinned` task on it however old that is. Also returns when to read the board again
     /// even if no wake-up arrives.
     fn read(engine: &Engine, pinned: Option<TaskKey>) -> Result<(Self, Option<Instant>)> {
         let (alarms, next_alarm) = engine.alarms()?;
         let mut tasks = engine.recent_statuses(MAX_FINISHED, pinned)?;
-        // Finished tasks come newest first, queued ones by priority, and the others by their oldest gate.
-        tasks.sort_by_key(|status| match (TaskGroup::of(status), &status.task) {
-            (TaskGroup::Finished, task) => (TaskGroup::Finished, 0, -task.key.0),
-            (TaskGroup::Queued, task) => (TaskGroup::Queued, task.spec.priority.saturating_neg(), task.key.0),
-            (group, task) => (group, status.gates.first().map_or(i64::MAX, |gate| gate.id.0), task.key.0),
-        });
+        sort_for_list(&mut tasks);
         let controls = engine.controls();
         let count =
             |state| tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count();
@@ -101,6 +103,38 @@ impl TaskBoard {
         let board = Self { tasks, capacity: Some(capacity), shut_down: controls.is_shut_down(), alarms };
         Ok((board, refresh_in.map(|delay| Instant::now() + delay)))
     }
+}
+
+fn section_among(tasks: &[TaskStatus], status: &TaskStatus) -> TaskGroup {
+    let candidates = &status.task.scheduling.candidates;
+    if candidates.is_empty() {
+        return TaskGroup::of(status);
+    }
+    let group = tasks.iter().filter(|other| candidates.contains(&other.task.key));
+    group.map(TaskGroup::of).min().unwrap_or(TaskGroup::of(status))
+}
+
+/// Sorts finished tasks newest first, queued ones by priority, and the others by their oldest gate. The candidates of a
+/// group follow each other by rank.
+fn sort_for_list(tasks: &mut [TaskStatus]) {
+    let sort_key = |status: &TaskStatus| {
+        let task = &status.task;
+        let age = task.scheduling.candidates.first().unwrap_or(&task.key).0;
+        let oldest_gate = match status.rank {
+            None => status.gates.first(),
+            Some(_) => {
+                let group = tasks.iter().filter(|other| task.scheduling.candidates.contains(&other.task.key));
+                group.filter_map(|other| other.gates.first()).min_by_key(|gate| gate.id)
+            }
+        };
+        match section_among(tasks, status) {
+            TaskGroup::Finished => (TaskGroup::Finished, 0, -age, status.rank),
+            TaskGroup::Queued => (TaskGroup::Queued, task.spec.priority.saturating_neg(), age, status.rank),
+            section => (section, oldest_gate.map_or(i64::MAX, |gate| gate.id.0), age, status.rank),
+        }
+    };
+    let keys: HashMap<_, _> = tasks.iter().map(|status| (status.task.key, sort_key(status))).collect();
+    tasks.sort_by_key(|status| keys.get(&status.task.key).copied());
 }
 
 /// Sends the console a new board after each change, until the console closes. The `pinned` task is included however old

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 
 use super::state::form::TaskInput;
+use super::state::modes::LandDialog;
 use super::state::{ConsoleMessage, MessageSender};
 use crate::config::file::source::TomlSource;
 use crate::config::file::values;
@@ -11,11 +12,16 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::project;
 use crate::config::task::{self, TaskFlags, TaskNaming};
 use crate::domain::action::ActionId;
+use crate::domain::change::conflict::Conflict;
 use crate::domain::gate::{GateAnswer, GateId};
-use crate::domain::review::ChangeSelection;
+use crate::domain::review::{ChangeSelection, DraftReview};
+use crate::domain::run::{LandOptions, RunKey};
 use crate::domain::task::Task;
-use crate::engine::{Audit, BranchOptions, Engine, FinishedOperation, RetryOptions, Target};
+use crate::engine::{
+    Audit, BranchOptions, ConflictChoice, Engine, FinishedOperation, RetryOptions, Target, require_landable,
+};
 use crate::error::{Error, ErrorContext, Result};
+use crate::os::thread;
 
 /// Something that the user has asked the engine to do.
 pub enum EngineCommand {
@@ -25,6 +31,14 @@ pub enum EngineCommand {
         force: bool,
         part: ChangeSelection,
     },
+    /// Records how the user has resolved each conflict, and applies the change.
+    ApplyResolved {
+        target: Target,
+        part: ChangeSelection,
+        choices: Vec<(Conflict, ConflictChoice)>,
+    },
+    Land(Box<LandDialog>),
+    SaveReview(RunKey, DraftReview),
     Add(Box<TaskInput>),
     /// Opens an agent in a project. With no name, it opens the default agent.
     OpenAgent(PathBuf, Option<String>),
@@ -52,8 +66,6 @@ pub enum EngineCommand {
     /// Pauses a run, or resumes it if the value is false.
     SetPaused(Target, bool),
     ResumeAll,
-    /// Quits the console. This only appears in a confirmation dialog, and the console handles it without the engine.
-    Quit,
 }
 
 /// A task that is about to be added, with the project's `.checkrein/` files as they were when it was read.
@@ -98,6 +110,9 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             return Ok(Some(engine.answer_gate(gate, answer.clone())?.request.describe_answer(&answer)));
         }
         EngineCommand::Apply { target, force, part } => engine.apply(&target, part, force).map(drop),
+        EngineCommand::ApplyResolved { target, part, choices } => apply_resolved(engine, target, part, choices),
+        EngineCommand::Land(dialog) => return land(engine, *dialog, messages),
+        EngineCommand::SaveReview(run, review) => engine.save_draft_review(run, review),
         EngineCommand::Add(input) => return add_or_ask_for_trust(engine, *input, messages),
         EngineCommand::OpenAgent(project, agent) => {
             let flags = TaskFlags { agent, open: Some(Vec::new()), ..TaskFlags::default() };
@@ -131,7 +146,6 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             }
             return Ok(Some(format!("{run} is intact: {events} events, ending in {head}")));
         }
-        EngineCommand::Quit => Ok(()),
         EngineCommand::PauseAll => engine.controls().pause_all(),
         EngineCommand::Shutdown => engine.controls().shut_down(),
         EngineCommand::Undo(target) => engine.undo(&target).map(drop),
@@ -146,6 +160,62 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         EngineCommand::ResumeAll => engine.controls().resume_all(),
     }
     .map(|()| None)
+}
+
+/// Records the resolutions and applies the change. If it can, it takes the merge queue, which keeps the order in which
+/// the user has resolved several changes.
+fn apply_resolved(
+    engine: &Engine,
+    target: Target,
+    part: ChangeSelection,
+    choices: Vec<(Conflict, ConflictChoice)>,
+) -> Result<()> {
+    for (conflict, choice) in choices {
+        engine.resolve_conflict(&target, &conflict, choice)?;
+    }
+    if part.is_whole() && require_landable(&target.task, target.run.as_ref()).is_ok() {
+        return engine
+            .land(vec![target], LandOptions::default())?
+            .into_iter()
+            .try_for_each(|(_, handle)| handle.map(drop));
+    }
+    engine.apply(&target, part, false).map(drop)
+}
+
+/// Puts changes in the merge queue. Returns an error that names any which could not join it.
+fn land(engine: &Engine, dialog: LandDialog, messages: &MessageSender) -> Result<Option<String>> {
+    let LandDialog { mut targets, project, commit, retry } = dialog;
+    let options = LandOptions { commit };
+    let mut refusals = Vec::new();
+    if let Some(project) = project {
+        for (other, reason) in engine.ready_changes(&project)?.passed_over {
+            let dropped = targets.extract_if(.., |target| target.task.key == other.task.key);
+            refusals.extend(dropped.map(|target| format!("{} stays in review: {reason}", target.name())));
+        }
+    }
+    let mut queued = Vec::new();
+    for (target, handle) in engine.land(targets, options)? {
+        match handle {
+            Ok(handle) => queued.push((target, handle)),
+            Err(error) => refusals.push(error.one_line()),
+        }
+    }
+    if retry {
+        let paths = engine.paths().clone();
+        let messages = messages.clone();
+        let retry_the_rest = move || {
+            let engine = Engine::open(paths)?;
+            let mut left = Vec::new();
+            for (target, handle) in queued {
+                left.extend(engine.wait_for(handle, |_| {})?.operation.refusal().map(|_| target));
+            }
+            engine.retry_in_turn(&left, options, &|_| false).into_iter().try_for_each(|result| result.map(drop))
+        };
+        // This thread is not waited for, so that it cannot keep the console from closing.
+        let report = move || drop(messages.send(ConsoleMessage::Outcome(retry_the_rest().map(|()| None))));
+        thread::spawn("retry-the-rest", report).cannot("start a thread for the retries")?;
+    }
+    if refusals.is_empty() { Ok(None) } else { Err(Error::refused(refusals.join("; "))) }
 }
 
 /// Adds a task, unless the user first has to review edits to the project's `.checkrein/` files.
@@ -196,6 +266,6 @@ fn add(engine: &Engine, NewTask { input: TaskInput { flags, extra_keys, .. }, li
     if let TaskNaming::FromFileName(_) = draft.naming {
         draft.naming = TaskNaming::Generated(values::slug(&draft.spec.subject()));
     }
-    let added = engine.add(library, &[draft], &|_| false)?.pop();
+    let added = engine.add(library, &[draft], &|_| false)?.into_iter().next();
     added.map(|added| added.task).ok_or_else(|| Error::host("nothing was queued"))
 }

@@ -135,6 +135,11 @@ impl Console<'_> {
         let mut frames = tokio::time::interval(REPLAY_FRAME);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         frames.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        if let Some(effect) = self.state.deferred_effect.take()
+            && let ControlFlow::Break(exit) = self.execute(effect)?
+        {
+            return Ok(exit);
+        }
         loop {
             self.draw()?;
             let answer_delay =

@@ -77,6 +77,12 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
                 Ok(None) => break,
                 result => result.map(|_| None),
             },
+            ExternalProgram::EditConflict(target, conflict, text) => {
+                engine.edit_conflict(&target, &conflict, Some(text), false).map(|edited| {
+                    state.deferred_effect = state.receive_edited_conflict(edited);
+                    None
+                })
+            }
             ExternalProgram::Edit(target, path) => engine.edit(&target, &path).map(|edited| match edited {
                 EditResult::Unchanged => Some(format!("{path} is unchanged")),
                 EditResult::Live => Some(format!("wrote your edit of {path} into the running agent's workspace")),

@@ -64,6 +64,9 @@ impl Event {
                 format!("  tool {name}{args}")
             }
             Self::Shell { command } => format!("the developer started {} beside the agent", excerpt(command)),
+            Self::CrossTest { tests_of, passed, total } => {
+                format!("it passes {passed} of the {total} tests that {tests_of} adds")
+            }
             Self::Edited { path, .. } => format!("the developer edited {path}"),
             Self::Branched { branch, commit } => format!("committed to the branch {branch} as {commit:.10}"),
             Self::Pushed { remote, branch, commit } => format!("pushed {branch} to {remote}, which has {commit:.10}"),

@@ -1,6 +1,7 @@
 //! The wording that the command line, the console, reports and the agent's brief share. Nothing here does I/O.
 
 pub mod brief;
+pub mod candidates;
 mod event;
 mod proof;
 pub mod summary;

@@ -13,6 +13,9 @@ use crate::domain::run::{
 };
 use crate::domain::{round, text};
 
+/// The first words of the note on a change that `land --commit` has applied, and could not commit.
+pub const NOT_COMMITTED: &str = "it is in the working tree, but was not committed";
+
 /// Whether a line of a summary is good or bad news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum SummaryTone {
@@ -122,7 +125,9 @@ fn state_text(run: &Run) -> String {
                 Some(OperationRequest::Recheck | OperationRequest::Verify) => {
                     return run.activity().map(String::from).unwrap_or_else(|| "checking".into());
                 }
+                Some(OperationRequest::CrossTest) => return "running the other candidates' tests".into(),
                 Some(OperationRequest::Branch { .. }) => "branching",
+                Some(OperationRequest::Land { .. }) => "landing",
                 _ => "applying",
             };
             run.activity().map_or(verb.into(), |activity| format!("{verb}: {activity}"))
@@ -135,7 +140,10 @@ fn state_text(run: &Run) -> String {
         (_, Some(Stage::Confirmed), ..) if run.is_partial() => "applied in part".into(),
         (_, Some(Stage::Confirmed), ..) if run.is_forced() => format!("applied by force{size}"),
         (_, Some(Stage::Confirmed), ..) => format!("applied{size}"),
-        (_, Some(Stage::Discarded), ..) => "discarded".into(),
+        (_, Some(Stage::Discarded), ..) => match run.lost_to() {
+            Some(winner) => format!("discarded for {winner}"),
+            None => "discarded".into(),
+        },
         _ if run.apply_refusal().is_some() && run.was_last_asked_to_verify() => "not verified again".into(),
         _ if run.apply_refusal().is_some() => "not applied".into(),
         (_, _, Some(Verdict::Rejected), _) => "rejected".into(),
@@ -157,6 +165,27 @@ pub fn reason(run: &Run) -> Option<&str> {
         .or(run.auto_apply_hold_reason())
         .or(run.round.as_ref().and_then(|round| round.stop_reason.as_deref()))
         .or(run.reason())
+}
+
+/// Names the branch that the run began on. While its change waits, this warns if `current` is another.
+pub fn start_branch(run: &Run, current: Option<&str>) -> Option<String> {
+    let branch = text::escape_invisible(run.start.branch.as_ref()?);
+    Some(match branch_switch(run, current) {
+        Some(_) if run.has_undecided_change() || run.is_live() => {
+            format!("{branch}, but you are now {}", current_place(current))
+        }
+        _ => branch,
+    })
+}
+
+/// Returns a warning if the user is no longer on the branch that the run began on.
+pub fn branch_switch(run: &Run, current: Option<&str>) -> Option<String> {
+    let branch = run.start.branch.as_deref().filter(|branch| Some(*branch) != current)?;
+    Some(format!("it began on {}, but you are now {}", text::escape_invisible(branch), current_place(current)))
+}
+
+fn current_place(branch: Option<&str>) -> String {
+    branch.map_or("on no branch".into(), |branch| format!("on {}", text::escape_invisible(branch)))
 }
 
 /// Returns what the agent reported: its ending, and then its summary, reason and next step.
@@ -249,6 +278,9 @@ fn change_lines(run: &Run) -> Vec<SummaryLine> {
             SummaryTone::Good,
             format!("applied while it was live: {}", text::count(run.steps().len(), "step")),
         ));
+    }
+    if let Some(commit) = run.landed_commit() {
+        lines.push(SummaryLine::new(SummaryTone::Good, format!("landed as the commit {commit:.10}")));
     }
     if let Some(branch) = run.branch() {
         lines.push(SummaryLine::new(SummaryTone::Good, format!("on the branch {branch}")));

@@ -34,6 +34,7 @@ macro_rules! named_enum {
 pub mod action;
 pub mod agent;
 pub mod alarm;
+pub mod candidate;
 pub mod change;
 pub mod event;
 pub mod gate;

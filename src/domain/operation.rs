@@ -33,6 +33,9 @@ pub enum OperationRequest {
     Apply { selection: ChangeSelection, force: bool },
     /// Applies the whole change because the task's `apply` setting says so. It is never forced.
     AutomaticApply,
+    /// Puts the whole change in the project's merge queue. With `commit`, it also becomes a commit on the current branch.
+    /// `is_automatic` is set if it follows from a retry, so that the user has not seen this change.
+    Land { commit: bool, is_automatic: bool },
     /// Writes back a change that was applied before and has since vanished from the project.
     Reapply { force: bool },
     /// Takes the run's last apply back out of the working tree.
@@ -43,6 +46,8 @@ pub enum OperationRequest {
     Recheck,
     /// Runs the checks again because the user asked for that.
     Verify,
+    /// Runs the new tests of the other candidates for the same task against this change.
+    CrossTest,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -82,11 +87,13 @@ impl OperationRequest {
         match self {
             Self::Apply { .. } => "apply",
             Self::AutomaticApply => "automatic-apply",
+            Self::Land { .. } => "land",
             Self::Reapply { .. } => "reapply",
             Self::Undo => "undo",
             Self::Branch { .. } => "branch",
             Self::Recheck => "recheck",
             Self::Verify => "verify",
+            Self::CrossTest => "cross-test",
         }
     }
 
@@ -94,9 +101,24 @@ impl OperationRequest {
     pub fn force(&self) -> Option<bool> {
         match self {
             Self::Apply { force, .. } | Self::Reapply { force } | Self::Branch { force, .. } => Some(*force),
-            Self::AutomaticApply => Some(false),
-            Self::Undo | Self::Recheck | Self::Verify => None,
+            Self::AutomaticApply | Self::Land { .. } => Some(false),
+            Self::Undo | Self::Recheck | Self::Verify | Self::CrossTest => None,
         }
+    }
+
+    /// Returns whether the operation takes the change, by writing it to the working tree or to a branch.
+    pub fn takes_change(&self) -> bool {
+        self.force().is_some()
+    }
+
+    /// Returns whether the operation goes through the project's merge queue.
+    pub fn is_for_merge_queue(&self) -> bool {
+        matches!(self, Self::AutomaticApply | Self::Land { .. })
+    }
+
+    /// Returns whether checkrein started the operation without the user.
+    pub fn is_automatic(&self) -> bool {
+        matches!(self, Self::AutomaticApply | Self::Land { is_automatic: true, .. } | Self::CrossTest)
     }
 
     pub fn is_forced(&self) -> bool {

@@ -37,6 +37,12 @@ pub struct SchedulingInfo {
     pub reviews: Option<RunKey>,
     /// Whether the task was started with `checkrein open`. Such a task takes no slot.
     pub is_open: bool,
+    /// All candidates of the task's group, including the task itself.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub candidates: Vec<TaskKey>,
+    /// The tasks that `land --retry` has retried before this one. It starts once they have ended and landed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub behind: Vec<TaskKey>,
 }
 
 /// A queued task, as the scheduler sees it.
@@ -65,6 +71,8 @@ pub enum BlockReason {
         id: String,
         state: TaskState,
     },
+    /// The task with this id was retried first, and this one is to see its result.
+    EarlierRetry(String),
     /// The scheduler lacks the value of this environment variable.
     Variable(String),
     /// The last round of a long task waits for the user's approval at this gate.
@@ -132,6 +140,7 @@ impl fmt::Display for BlockReason {
             Self::Paused => write!(f, "admission, paused until `checkrein resume --all`"),
             Self::Config(error) => write!(f, "config.toml to be fixed: {error}"),
             Self::Predecessor { id, state } => write!(f, "{id}, which it comes after and which is {state}"),
+            Self::EarlierRetry(id) => write!(f, "{id}, which is to land first"),
             Self::Variable(name) => {
                 write!(
                     f,

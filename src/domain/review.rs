@@ -1,6 +1,7 @@
 //! The data for reviewing a change: its flags, its reviewers' results, its branches, and the part that the user
 //! selects.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -75,6 +76,37 @@ pub struct ChangeSelection {
     pub paths: Vec<RelPath>,
     /// Single hunks, each given by its file and its number, counting from 1.
     pub hunks: Vec<(RelPath, usize)>,
+}
+
+/// What the user has marked and written while reading a change in the console.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DraftReview {
+    /// Whether the task is marked for landing.
+    pub is_marked: bool,
+    pub marked_hunks: BTreeSet<(RelPath, usize)>,
+    /// The comments, in the order of their hunks.
+    pub comments: Vec<HunkComment>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HunkComment {
+    pub path: RelPath,
+    pub hunk: usize,
+    pub text: String,
+    /// The text that the hunk had when the comment was made.
+    pub quote: String,
+}
+
+impl DraftReview {
+    /// Returns the message for a retry: the `general` text, and then each comment below a quote of its hunk.
+    pub fn retry_message(&self, general: Option<String>) -> Option<String> {
+        let mut paragraphs = Vec::from_iter(general);
+        for HunkComment { path, text, quote, .. } in &self.comments {
+            paragraphs.push(format!("On this part of your change to {path}:\n```diff\n{quote}\n```\n{text}"));
+        }
+        if paragraphs.is_empty() { None } else { Some(paragraphs.join("\n\n")) }
+    }
 }
 
 impl ChangeSelection {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use unicode_segmentation::UnicodeSegmentation;
+use unicode_width::UnicodeWidthStr;
 
 use super::path::RelPath;
 
@@ -173,6 +174,19 @@ pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
 /// Formats a fraction as `3/4 75%`.
 pub fn share(part: u64, whole: u64) -> String {
     (part * 100).checked_div(whole).map_or("-".into(), |percent| format!("{part}/{whole} {percent}%"))
+}
+
+/// Lays rows out in aligned columns, with control characters escaped.
+pub fn aligned(rows: &[Vec<String>]) -> Vec<String> {
+    let rows: Vec<Vec<_>> = rows.iter().map(|row| row.iter().map(|cell| escape_invisible(cell)).collect()).collect();
+    let width_of = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.width()).max();
+    let widths: Vec<_> = (0..).map_while(width_of).collect();
+    let line = |row: &Vec<String>| {
+        let cells =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell}{}", " ".repeat(width - cell.width() + 2)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
 }
 
 #[cfg(test)]

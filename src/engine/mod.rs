@@ -15,9 +15,11 @@ mod agents;
 mod api;
 mod apply;
 mod approvals;
+mod candidates;
 mod control;
 mod evidence;
 mod ipc;
+mod landing;
 mod lessons;
 mod rounds;
 mod runner;
@@ -37,6 +39,7 @@ pub use apply::request::OperationHandle;
 // The options of commands.
 pub use agents::Consent;
 pub use apply::branch::BranchOptions;
+pub use apply::conflicts::ConflictChoice;
 pub use approvals::explain::ExplainSubject;
 pub use tasks::retry::RetryOptions;
 pub use tasks::target::Target;
@@ -44,9 +47,12 @@ pub use tasks::target::Target;
 // The results of queries and commands.
 pub use api::changes::WrittenChange;
 pub use api::tasks::OpenGate;
+pub use apply::conflicts::OpenConflict;
 pub use apply::editor::EditResult;
 pub use apply::request::FinishedOperation;
 pub use evidence::audit::Audit;
+pub use landing::forecast::MergeForecast;
+pub use landing::request::ReadyChanges;
 pub use lessons::LessonStatus;
 pub use rounds::features::FeatureStatus;
 pub use store::history::{HistoryEntry, MAX_RUNS_FOR_RULE_COUNTS};
@@ -62,6 +68,8 @@ pub use apply::edit::require_editable;
 pub use apply::request::{
     can_apply_while_live, require_appliable, require_evidence, require_undecided_change, why_force_is_needed,
 };
+pub use landing::forecast::run_in_review;
+pub use landing::request::require_landable;
 pub use tasks::retry::retry_refusal;
 pub use verify::request::require_verifiable;
 

@@ -12,6 +12,7 @@ pub struct CancelToken(Option<Arc<WatchedFlags>>);
 
 struct WatchedFlags {
     flags: Vec<FlagFile>,
+    deadline: Option<Instant>,
     /// When the flags were last read and none of them was raised.
     last_clear: Mutex<Instant>,
 }
@@ -22,7 +23,13 @@ impl CancelToken {
 
     /// Returns a token that is cancelled as soon as any of `flags` is raised.
     pub fn when_raised(flags: Vec<FlagFile>) -> Self {
-        Self(Some(Arc::new(WatchedFlags { flags, last_clear: Mutex::new(Instant::now()) })))
+        Self(Some(Arc::new(WatchedFlags { flags, deadline: None, last_clear: Mutex::new(Instant::now()) })))
+    }
+
+    /// Returns a token that is cancelled once `deadline` has passed.
+    pub fn at(deadline: Instant) -> Self {
+        let last_clear = Mutex::new(Instant::now());
+        Self(Some(Arc::new(WatchedFlags { flags: Vec::new(), deadline: Some(deadline), last_clear })))
     }
 
     /// Fails if the work should stop. This is cheap enough to call for every file.
@@ -34,6 +41,9 @@ impl CancelToken {
         }
         if watched.flags.iter().any(FlagFile::is_raised) {
             return Err(io::Error::other("the run was killed"));
+        }
+        if watched.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return Err(io::ErrorKind::TimedOut.into());
         }
         *last_clear = Instant::now();
         Ok(())

@@ -17,6 +17,7 @@ pub mod proof;
 #[cfg(test)]
 mod properties;
 pub mod queue;
+pub mod ranking;
 pub mod risks;
 pub mod secrets;
 pub mod spending;

@@ -9,7 +9,7 @@ use super::blobs::BlobStore;
 use crate::domain::change::{Change, ChangeSize, FileChange, FileVersion};
 
 /// How long to search for the shortest diff. After this the diff is still correct, but may be longer.
-const TIMEOUT: Duration = Duration::from_secs(1);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_TEXT_BYTES: usize = 16 << 20;
 const CONTEXT_LINES: usize = 3;
 

@@ -9,7 +9,6 @@
 pub mod apply;
 pub mod base;
 pub mod blobs;
-pub mod carry;
 pub mod collect;
 mod copy;
 pub mod diff;

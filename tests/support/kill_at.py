@@ -1,4 +1,4 @@
-"""`kill_at STEP STATE PROGRAM ARGUMENT…` runs an apply or an undo, and sends SIGKILL to its runner at that step.
+"""`kill_at STEP STATE PROGRAM ARGUMENT…` runs an apply, an undo or a land, and sends SIGKILL to its runner at that step.
 
 A step is a system call by which the runner changes the project, the journal or the store's write-ahead log.
 Prints "killed", or "whole" if the runner ended first. No scheduler may be running.
@@ -22,7 +22,7 @@ step, state, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
 
 def snapshot():
     """Returns the inode, mode and size of each file that an apply can change."""
-    paths = [f"{state}/checkrein.db-wal", f"{applies}/journal", f"{applies}/journal.new"]
+    paths = [f"{state}/checkrein.db-wal", f"{applies}/journal", f"{applies}/journal.new", ".git/index", ".git/refs/heads/main"]
     for directory, directories, names in os.walk("."):
         directories[:] = [name for name in directories if name != ".git"]
         paths += [f"{directory}/{name}" for name in directories + names]

@@ -1,4 +1,4 @@
-//! The arguments of `checkrein apply` and `checkrein verify`.
+//! The arguments of `checkrein apply`, `checkrein land` and `checkrein verify`.
 
 use std::path::PathBuf;
 
@@ -24,10 +24,35 @@ pub struct ApplyArguments {
     /// Push the branch, and then run the [pull_request] command of config.toml if there is one
     #[arg(long, requires = "branch")]
     pub push: bool,
+    /// Open each file that conflicts with the project in $VISUAL, $EDITOR or git's merge tool, and apply the result
+    #[arg(long, conflicts_with = "branch")]
+    pub resolve: bool,
+    /// With --resolve, use git's merge tool even if an editor is set
+    #[arg(long, requires = "resolve")]
+    pub tool: bool,
     /// Apply the change even if it is not verified, and skip the checks. The use of --force is recorded
     #[arg(long)]
     pub force: bool,
     /// Print the task as `show --json` does
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct LandArguments {
+    /// The tasks to land, in this order
+    #[arg(value_name = "T", required_unless_present = "all", conflicts_with = "all")]
+    pub targets: Vec<String>,
+    /// Land every verified change of this project that is not held, oldest first
+    #[arg(long)]
+    pub all: bool,
+    /// Also make one commit for each task, on the current branch
+    #[arg(long)]
+    pub commit: bool,
+    /// Hand the changes that conflict or fail back to their agents, one after another, and land the results
+    #[arg(long)]
+    pub retry: bool,
+    /// Print a JSON array, which says of each task whether it landed, and if not why
     #[arg(long)]
     pub json: bool,
 }

@@ -14,7 +14,9 @@ pub struct CommandGroup {
 pub const COMMAND_GROUPS: &[CommandGroup] = &[
     CommandGroup {
         heading: "Daily work",
-        command_names: &["open", "add", "run", "list", "show", "diff", "apply", "undo", "verify", "retry", "discard"],
+        command_names: &[
+            "open", "add", "run", "list", "show", "diff", "apply", "land", "undo", "verify", "retry", "discard",
+        ],
     },
     CommandGroup { heading: "Answer an agent", command_names: &["gates", "approve", "deny", "answer", "resolve"] },
     CommandGroup { heading: "Get started", command_names: &["demo", "init", "doctor", "agents", "login"] },

@@ -14,7 +14,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand};
 
 use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, PermissionArguments};
-pub use apply::{ApplyArguments, VerifyArguments};
+pub use apply::{ApplyArguments, LandArguments, VerifyArguments};
 pub use generate::GenerateCommand;
 pub use task::{InitArguments, OpenArguments, TaskArguments, TrialArguments};
 
@@ -132,6 +132,9 @@ pub enum Command {
         /// A task's name for its latest run, or TASK.N for run number N
         #[arg(value_name = "T")]
         target: String,
+        /// Print what differs between the results of T and of this task instead, such as two candidates
+        #[arg(value_name = "OTHER")]
+        other: Option<String>,
         /// Print a JSON array with each file's patch
         #[arg(long)]
         json: bool,
@@ -181,6 +184,8 @@ pub enum Command {
     /// Merge a run's change into your working tree, or commit it to a branch. If the agent is still running, this
     /// applies its work since the last apply
     Apply(ApplyArguments),
+    /// Apply several verified changes, with one run of the checks. Any that conflict or fail stay in review
+    Land(LandArguments),
     /// Revert a run's last apply, and keep the edits that you made since
     Undo {
         /// A task's name for its latest run, or TASK.N for run number N

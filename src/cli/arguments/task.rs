@@ -31,10 +31,14 @@ pub struct TaskArguments {
     /// The task's name, unique in its project [default: made from the file name, the goal or the command]
     #[arg(long)]
     pub id: Option<String>,
-    /// The agent: claude, codex, gemini, opencode, aider, mini, qwen, copilot, pi, or one that you defined
-    /// [default: the project's agent, else default_agent in config.toml, else one that is installed]
-    #[arg(long)]
-    pub agent: Option<String>,
+    /// The agent: claude, codex, gemini, opencode, aider, mini, qwen, copilot, pi, or one that you defined. Given
+    /// several times, it makes one candidate for each [default: the project's agent, else default_agent in config.toml,
+    /// else one that is installed]
+    #[arg(long = "agent", value_name = "AGENT")]
+    pub agents: Vec<String>,
+    /// Queue N candidates for the same goal, from one base. They are ranked, and applying one discards the rest
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    pub best_of: Option<i64>,
     /// Build the features listed in this file, one in each round. If the file does not exist, the first round writes it
     #[arg(long, value_name = "FILE")]
     pub features: Option<String>,

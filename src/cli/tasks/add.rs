@@ -23,7 +23,7 @@ pub fn add(context: &CommandContext, arguments: &TaskArguments) -> Result<()> {
 pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<AddedTask>> {
     let engine = &context.engine;
     let project = context.project()?;
-    let TaskArguments { files, goal, id, agent, role, report, setup, checks, deliver, apply, command, .. } = arguments;
+    let TaskArguments { files, goal, id, agents, role, report, setup, checks, deliver, apply, command, .. } = arguments;
     if id.is_some() && files.len() > 1 {
         return Err(
             Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
@@ -40,7 +40,9 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
     let flags = TaskFlags {
         id: id.clone(),
         goal: goal.clone(),
-        agent: agent.clone(),
+        agent: agents.first().cloned(),
+        other_agents: agents.iter().skip(1).cloned().collect(),
+        best_of: arguments.best_of,
         interactive: arguments.interactive,
         provider: arguments.provider.clone(),
         model: arguments.model.clone(),
@@ -84,8 +86,11 @@ pub fn queue_drafts(
     for notice in added.iter().filter_map(|added| engine.take_terms_notice(&added.task)) {
         output::warning(notice);
     }
+    // The first candidate of a group stands for them all.
+    let one_for_each_draft =
+        added.iter().filter(|added| added.task.spec.group.as_ref().is_none_or(|it| it.number == 1));
     for (AddedTask { task, .. }, draft) in
-        added.iter().zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
+        one_for_each_draft.zip(drafts).filter(|(added, _)| added.is_new && !added.task.spec.open)
     {
         if draft.spec.agent.is_none()
             && let Some(agent) = &task.spec.agent

@@ -1,11 +1,18 @@
 //! `checkrein list`: prints one line for each task.
 
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
 use crate::cli::{CommandContext, json, output};
 use crate::describe::summary;
 use crate::domain::gate::GateKind;
+use crate::domain::run::RunKey;
 use crate::domain::text;
-use crate::engine::TaskStatus;
+use crate::engine::{MergeForecast, TaskStatus};
 use crate::error::Result;
+
+/// How long a command spends on predicting conflicts, at most.
+pub const FORECAST_TIME: Duration = Duration::from_secs(2);
 
 pub fn list(context: &CommandContext, json: bool) -> Result<()> {
     let statuses = context.engine.all_statuses(context.selected_project.as_deref())?;
@@ -14,13 +21,20 @@ pub fn list(context: &CommandContext, json: bool) -> Result<()> {
             "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'",
         );
     }
-    print(&statuses, json)
+    print_with_forecasts(&statuses, &context.engine.forecasts(&statuses, Instant::now() + FORECAST_TIME), json)
 }
 
 /// Prints tasks as a table, or as a JSON array.
 pub fn print(statuses: &[TaskStatus], json: bool) -> Result<()> {
+    print_with_forecasts(statuses, &HashMap::new(), json)
+}
+
+fn print_with_forecasts(statuses: &[TaskStatus], forecasts: &HashMap<RunKey, MergeForecast>, json: bool) -> Result<()> {
+    let forecast_of = |status: &TaskStatus| forecasts.get(&status.runs.last()?.key);
     if json {
-        return output::json(&statuses.iter().map(json::task_summary).collect::<Vec<_>>());
+        let objects =
+            statuses.iter().map(|status| json::with_forecast(json::task_summary(status), forecast_of(status)));
+        return output::json(&objects.collect::<Vec<_>>());
     }
     if statuses.is_empty() {
         return Ok(());
@@ -28,12 +42,14 @@ pub fn print(statuses: &[TaskStatus], json: bool) -> Result<()> {
     let rows = statuses.iter().map(|status| {
         let task = &status.task;
         let project = task.project.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let rank = status.rank.map(|rank| format!("#{rank} of {}", task.scheduling.candidates.len()));
+        let remarks = [rank, forecast_of(status).and_then(MergeForecast::describe), Some(status_text(status))];
         [
             task.id.clone(),
             task.state.to_string(),
             task.role.name.clone(),
             project,
-            text::shorten(&status_text(status), 100),
+            text::shorten(&remarks.into_iter().flatten().collect::<Vec<_>>().join("; "), 140),
         ]
     });
     let heading = ["TASK", "STATE", "ROLE", "PROJECT", ""].map(String::from);

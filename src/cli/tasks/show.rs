@@ -1,6 +1,12 @@
 //! `checkrein show`: prints a task and the results of its runs.
 
+use std::time::Instant;
+
 use jiff::Timestamp;
+
+use super::list::FORECAST_TIME;
+use crate::describe::candidates;
+use crate::domain::candidate::Candidate;
 
 use crate::cli::{CommandContext, json, output};
 use crate::describe::summary::{self, SummaryTone};
@@ -8,7 +14,8 @@ use crate::domain::run::{Phase, Run, verdict};
 use crate::domain::task::TaskCommand;
 use crate::domain::text;
 use crate::engine::{
-    Engine, FeatureStatus, TaskStatus, require_appliable, require_undecided_change, why_force_is_needed,
+    Engine, FeatureStatus, MergeForecast, TaskStatus, require_appliable, require_undecided_change, run_in_review,
+    why_force_is_needed,
 };
 use crate::error::Result;
 
@@ -26,8 +33,9 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     {
         status.runs.retain(|run| run.key == named.key);
     }
+    let forecast = forecast_of(engine, &status)?;
     if json {
-        return output::json(&json::task_details(engine, &status)?);
+        return output::json(&json::with_forecast(json::task_details(engine, &status)?, forecast.as_ref()));
     }
     let task = &status.task;
     output::line(format_args!("{}: {}", task.id, task.state))?;
@@ -45,10 +53,31 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     print_field("claims", Some(task.spec.claims.join(", ")))?;
     print_field("every", task.spec.every.map(text::duration))?;
     print_field("waits for", status.waiting_for.clone())?;
+    print_field("merge", forecast.map(|it| it.describe().unwrap_or("it merges cleanly with the project".into())))?;
+    print_candidates(&engine.candidates(task)?)?;
     match status.runs.split_last() {
         Some((latest, earlier)) if task.spec.is_long() => print_rounds(engine, &status, earlier, latest),
         _ => status.runs.iter().try_for_each(|run| print_run(engine, &status, run)),
     }
+}
+
+/// Predicts the conflicts of a task in review, with the project and with the other changes in review there.
+fn forecast_of(engine: &Engine, status: &TaskStatus) -> Result<Option<MergeForecast>> {
+    let Some(run) = run_in_review(status) else { return Ok(None) };
+    let in_review = engine.statuses_in_review(&status.task.project)?;
+    Ok(engine.forecasts(&in_review, Instant::now() + FORECAST_TIME).remove(&run.key))
+}
+
+/// Prints the ranked candidates of a group, and the matrix of their new tests.
+fn print_candidates(ranked: &[Candidate]) -> Result<()> {
+    if ranked.is_empty() {
+        return Ok(());
+    }
+    let mut results = vec![candidates::RESULT_HEADINGS.map(String::from).to_vec()];
+    results.extend(candidates::result_rows(ranked).iter().map(|row| row.to_vec()));
+    print_field("best of", text::aligned(&results))?;
+    print_field("", candidates::reasons(ranked).iter().map(|reason| text::escape_invisible(reason)))?;
+    print_field("matrix", text::aligned(&candidates::test_matrix(ranked)))
 }
 
 /// Prints a long task's features, one line for each earlier round, and the latest round in full.
@@ -82,6 +111,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     output::line("")?;
     output::line(format_args!("{id}: {} ({duration})", summary::headline(run)))?;
     print_field("ports", run.published_ports().iter().map(ToString::to_string))?;
+    print_field("began on", summary::start_branch(run, engine.current_branch(task).as_deref()))?;
     print_field("built on", Some(run.start.built_on.join(", ")))?;
     print_field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
     print_field("used", run.usage.map(|usage| usage.to_string()))?;

@@ -45,8 +45,9 @@ pub fn wait(context: &CommandContext, names: &[String], timeout: Option<&str>, j
     let statuses = engine.statuses(&keys)?;
     list::print(&statuses, json)?;
     if settled.is_none() {
-        let active: Vec<_> =
-            statuses.iter().filter(|status| status.task.state.is_active()).map(|status| &status.task.id).collect();
+        let is_unsettled =
+            |status: &&TaskStatus| status.task.state.is_active() || status.runs.iter().any(|run| !run.is_settled());
+        let active: Vec<_> = statuses.iter().filter(is_unsettled).map(|status| &status.task.id).collect();
         return Err(Error::new(
             ErrorKind::Timeout,
             format!("timed out while waiting for {}", text::short_list(&active)),

@@ -2,6 +2,7 @@
 //!
 //! A flag takes precedence over the task file, and the task file over `.checkrein/project.toml`.
 
+mod candidates;
 mod replacement;
 pub mod tables;
 
@@ -34,6 +35,8 @@ pub struct TaskDraft {
     pub naming: TaskNaming,
     pub spec: TaskSpec,
     pub role: Role,
+    /// For best of N, one entry for each candidate, with its agent if that is not the spec's. Otherwise this is empty.
+    pub candidates: Vec<Option<String>>,
 }
 
 impl TaskDraft {
@@ -77,6 +80,9 @@ pub struct TaskFlags {
     pub id: Option<String>,
     pub goal: Option<String>,
     pub agent: Option<String>,
+    /// The agents after the first, each of which gets a candidate of its own.
+    pub other_agents: Vec<String>,
+    pub best_of: Option<i64>,
     pub interactive: bool,
     pub provider: Option<String>,
     pub model: Option<String>,
@@ -122,6 +128,7 @@ pub(super) struct TaskFile {
     every: Option<Spanned<String>>,
     setup: Option<Spanned<String>>,
     attempts: Option<Spanned<i64>>,
+    best_of: Option<Spanned<i64>>,
     apply: Option<ApplyMode>,
     known_failures: Option<KnownFailures>,
     budget: BudgetTable,
@@ -178,6 +185,12 @@ impl TaskLayers {
             let error = Error::usage("the project's defaults cannot set an id, because each task needs its own")
                 .hint("remove it");
             return Err(defaults.source.locate(error, id.span()));
+        }
+        if let Some(best_of) = &defaults.file.best_of {
+            let error =
+                Error::usage("the project's defaults cannot set best_of, because it multiplies what a task costs")
+                    .hint("set it in a task's own file, or with --best-of");
+            return Err(defaults.source.locate(error, best_of.span()));
         }
         Ok(Self { task, defaults })
     }
@@ -306,6 +319,7 @@ impl TaskLayers {
             features: self.flag_or_key(&flags.features, |file| &file.features, validate_features_path)?,
             dir: self.flag_or_key(&flags.dir, |file| &file.dir, validate_dir)?.unwrap_or_default(),
             agent_dir: flags.agent_dir.clone(),
+            group: None,
             open: false,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
@@ -351,7 +365,8 @@ impl TaskLayers {
             (None, Some(name)) => TaskNaming::FromFileName(name),
             (None, None) => TaskNaming::Generated(values::slug(&spec.subject())),
         };
-        Ok(TaskDraft { naming, spec, role })
+        let candidates = candidates::of(&self.task, flags, &spec, library)?;
+        Ok(TaskDraft { naming, spec, role, candidates })
     }
 
     /// An inherited command that starts with `cd` chooses its own directory, from the one that the defaults name. If the

@@ -3,6 +3,7 @@
 
 pub mod activity;
 pub mod diff;
+pub mod landing;
 pub mod overview;
 pub mod requests;
 pub mod syntax;
@@ -11,21 +12,27 @@ use std::collections::HashMap;
 use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::time::{Duration, Instant};
 
 use super::state::{ConsoleMessage, MessageSender};
 use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::event::RecordedEvent;
+use crate::domain::review::ChangeSelection;
 use crate::domain::run::RunKey;
+use crate::domain::task::TaskKey;
 use crate::domain::text;
-use crate::engine::{Engine, FeatureStatus, GroupedStats, HistoryEntry, LessonStatus};
+use crate::engine::{Engine, FeatureStatus, GroupedStats, HistoryEntry, LessonStatus, OpenConflict, Target};
 use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::terminal::player::{RecordingPlayer, ReplayTiming};
 use crate::terminal::screen::{ScreenFrame, Viewport};
 
 const MAX_OUTPUT_LINES: usize = 300;
+/// The forecasts are read again after this long, or after this many times as long as they took if that is longer.
+const MIN_FORECAST_INTERVAL: Duration = Duration::from_secs(2);
+const FORECAST_PAUSE_FACTOR: u32 = 100;
 pub const MAX_HISTORY: usize = 1000;
 
 /// A value that changes whenever the requested data may have changed. It makes a request differ from the previous one,
@@ -65,6 +72,12 @@ pub enum DataRequest {
     Stats(RefreshKey),
     /// The options of the new-task form in a project.
     FormOptions(PathBuf),
+    /// The forecasts for these tasks. They are read again now and then, because nothing announces the user's edits.
+    Forecasts(Vec<TaskKey>, RefreshKey),
+    /// The conflicts of the selected part of a run's change.
+    Conflicts(RunKey, ChangeSelection),
+    /// A candidate's group, with the index of the other candidate to compare it with.
+    Group(TaskKey, usize, RefreshKey),
 }
 
 /// The answer to a [`DataRequest`].
@@ -82,6 +95,9 @@ pub enum LoadedData {
     Comparison(Box<[overview::ComparedRun; 2]>),
     Stats(Box<GroupedStats>, Vec<LessonStatus>),
     FormOptions(overview::FormOptions),
+    Forecasts(landing::Forecasts),
+    Conflicts(RunKey, Result<Vec<OpenConflict>>),
+    Group(Box<landing::GroupData>),
     /// There is no data to store, but the screen needs to be redrawn.
     Nothing,
 }
@@ -101,6 +117,7 @@ struct ReaderCache {
     /// The run whose events were last read, with those events.
     events: (RunKey, Vec<RecordedEvent>),
     files: Vec<Arc<diff::FileDiff>>,
+    forecasts: landing::Forecasts,
 }
 
 impl Readers {
@@ -130,13 +147,26 @@ impl Readers {
 /// Answers requests until the console closes. When several are waiting, only the latest is answered.
 fn serve(engine: &Engine, requests: &Receiver<DataRequest>, messages: &MessageSender) {
     let mut cache = ReaderCache::default();
-    while let Ok(first) = requests.recv() {
+    let mut next = requests.recv().ok();
+    while let Some(first) = next {
         let latest = requests.try_iter().last().unwrap_or(first);
-        let message = match read(engine, latest, &mut cache, messages) {
-            Ok(data) => ConsoleMessage::Data(data),
-            Err(error) => ConsoleMessage::Outcome(Err(error)),
+        let is_forecast = matches!(latest, DataRequest::Forecasts(..));
+        let started = Instant::now();
+        match read(engine, latest.clone(), &mut cache, messages) {
+            Ok(LoadedData::Nothing) if is_forecast => {}
+            Ok(data) => drop(messages.send(ConsoleMessage::Data(data))),
+            Err(error) => drop(messages.send(ConsoleMessage::Outcome(Err(error)))),
+        }
+        next = match &latest {
+            DataRequest::Forecasts(tasks, _) if !tasks.is_empty() => {
+                let pause = MIN_FORECAST_INTERVAL.max(started.elapsed() * FORECAST_PAUSE_FACTOR);
+                match requests.recv_timeout(pause) {
+                    Err(RecvTimeoutError::Timeout) => Some(latest),
+                    received => received.ok(),
+                }
+            }
+            _ => requests.recv().ok(),
         };
-        let _ = messages.send(message);
     }
 }
 
@@ -197,6 +227,17 @@ fn read(
             let run = engine.run(key)?;
             LoadedData::Features(key, engine.features(&engine.task(run.task)?, &run)?)
         }
+        DataRequest::Forecasts(tasks, _) => {
+            let forecasts = landing::forecasts(engine, &tasks)?;
+            let is_same = std::mem::replace(&mut cache.forecasts, forecasts.clone()) == forecasts;
+            if is_same && !tasks.is_empty() { LoadedData::Nothing } else { LoadedData::Forecasts(forecasts) }
+        }
+        DataRequest::Conflicts(key, part) => {
+            let run = engine.run(key)?;
+            let target = Target { task: engine.task(run.task)?, run: Some(run), is_exact: true };
+            LoadedData::Conflicts(key, engine.conflicts(&target, &part))
+        }
+        DataRequest::Group(task, other, _) => LoadedData::Group(Box::new(landing::group_data(engine, task, other)?)),
         DataRequest::FormOptions(project) => LoadedData::FormOptions(overview::form_options(engine, project)),
     })
 }

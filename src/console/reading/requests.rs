@@ -1,5 +1,6 @@
 //! Works out which data the screen needs, and updates the state when data or another message arrives.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use ratatui::layout::{Margin, Rect};
@@ -14,7 +15,7 @@ use crate::console::view;
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::TaskKey;
-use crate::engine::TaskStatus;
+use crate::engine::{self, TaskStatus};
 use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
 impl ConsoleState {
@@ -26,9 +27,39 @@ impl ConsoleState {
             ConsoleMode::Pick(Picker { agents_of: Some(project), .. }) => {
                 requests.push(DataRequest::FormOptions(project.clone()))
             }
+            ConsoleMode::Conflicts(dialog) if dialog.files.is_none() => requests
+                .extend(dialog.target.run.as_ref().map(|run| DataRequest::Conflicts(run.key, dialog.part.clone()))),
             _ => {}
         }
+        requests.push(self.forecast_request());
         requests
+    }
+
+    /// Asks about the tasks that can be applied. The request changes with every operation, which may change the project.
+    fn forecast_request(&self) -> DataRequest {
+        let can_be_applied = |status: &&TaskStatus| {
+            engine::run_in_review(status).is_some() || (status.task.spec.interactive && status.task.state.is_active())
+        };
+        let mut tasks: Vec<_> = self.board.tasks.iter().filter(can_be_applied).map(|status| status.task.key).collect();
+        tasks.sort();
+        let operations = self.board.tasks.iter().flat_map(|status| &status.runs).filter_map(Run::last_operation);
+        let refresh_key = operations.fold((0, 0), |(newest, pending), operation| {
+            (operation.id.0.max(newest), pending + u64::from(operation.is_pending()))
+        });
+        DataRequest::Forecasts(tasks, refresh_key)
+    }
+
+    /// Asks for the group of the selected task. The request changes whenever one of the candidates does.
+    fn group_request(&self) -> Option<DataRequest> {
+        let task = &self.selected_task()?.task;
+        let group = self.board.tasks.iter().filter(|status| task.scheduling.candidates.contains(&status.task.key));
+        let mut hasher = DefaultHasher::new();
+        for status in group {
+            let run = status.runs.last();
+            (status.task.state.name(), run.map(summary::headline), run.map(|run| run.cross_tests().len()))
+                .hash(&mut hasher);
+        }
+        Some(DataRequest::Group(task.key, self.cursor, (0, hasher.finish())))
     }
 
     fn view_requests(&self) -> Vec<DataRequest> {
@@ -37,6 +68,7 @@ impl ConsoleState {
         let last_outcome =
             runs.flat_map(|run| [run.ended_at(), run.decided_at()]).flatten().max().map_or(0, |at| at.as_millisecond());
         match (self.view, &self.history.marked[..]) {
+            (View::Tasks, _) if self.tab == Tab::Group => Vec::from_iter(self.group_request()),
             (View::Tasks, _) => self.run().map(|run| self.tab_requests(run)).unwrap_or_default(),
             (View::Grid, _) => self
                 .grid_cells()
@@ -98,7 +130,7 @@ impl ConsoleState {
                 }
                 requests
             }
-            Tab::Task => Vec::new(),
+            Tab::Task | Tab::Group => Vec::new(),
         }
     }
 
@@ -233,6 +265,9 @@ impl ConsoleState {
                 }
                 _ => {}
             },
+            LoadedData::Forecasts(forecasts) => self.forecasts = forecasts,
+            LoadedData::Conflicts(run, files) => self.receive_conflicts(run, files),
+            LoadedData::Group(group) => self.cache.group = Some(group),
             LoadedData::Recording(..) | LoadedData::Nothing => {}
         }
     }
@@ -301,6 +336,9 @@ impl ConsoleState {
         self.board = board;
         self.newest_gate = self.newest_gate.max(newest_gate);
         self.selected = self.selected.or(self.board.tasks.first().map(|status| status.task.key));
+        let runs = || self.board.tasks.iter().flat_map(|status| &status.runs);
+        self.unsaved_reviews.retain(|key, review| runs().any(|run| run.key == *key && run.draft_review() != review));
+        self.move_on_after_decision();
         self.attach();
         if shown.is_some() && shown != self.run().map(|run| run.key) {
             self.replay = Default::default();

@@ -1,6 +1,7 @@
 //! Everything that the console knows and shows.
 
 pub mod card;
+pub mod conflicts;
 mod findings;
 pub mod form;
 pub mod modes;
@@ -20,16 +21,18 @@ use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::board::{TaskBoard, TaskGroup};
 use crate::console::commands::{EngineCommand, NewTask};
 use crate::console::reading::diff::DiffLayout;
-use crate::console::reading::{LoadedData, activity, overview};
+use crate::console::reading::{LoadedData, activity, landing, overview};
 use crate::console::ui_config::UiConfig;
 use crate::console::view::layout::Panes;
 use crate::console::{StartScreen, view};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::Digest;
+use crate::domain::change::conflict::{CONFLICT_REFUSAL, Conflict};
 use crate::domain::gate::{Gate, GateId};
 use crate::domain::path::RelPath;
+use crate::domain::review::DraftReview;
 use crate::domain::run::{ChangePlace, Phase, Run, RunKey};
-use crate::domain::task::TaskKey;
+use crate::domain::task::{Task, TaskKey};
 use crate::engine::{self, GroupedStats, HistoryEntry, LessonStatus, Target, TaskStatus};
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
@@ -37,7 +40,6 @@ use crate::terminal::screen::ScreenFrame;
 use card::{GateCard, WrappedRequest};
 use modes::ConsoleMode;
 use replay::ReplayState;
-use review::DiffReview;
 use tour::Tour;
 
 #[derive(Default)]
@@ -74,7 +76,12 @@ pub struct ConsoleState {
     /// Whether the Diff tab is side by side.
     pub is_split: bool,
     pub replay: ReplayState,
-    pub reviews: HashMap<RunKey, DiffReview>,
+    /// The marks and comments that the user has changed, until the board shows that they are stored.
+    pub unsaved_reviews: HashMap<RunKey, DraftReview>,
+    pub forecasts: landing::Forecasts,
+    pub pending_decision: Option<PendingDecision>,
+    /// What is to be done as soon as the console is open again, after another program has had the terminal.
+    pub deferred_effect: Option<Effect>,
     pub history: HistoryState,
     pub gate_card: Option<GateCard>,
     /// The request of the gate on screen, wrapped for its card.
@@ -112,6 +119,14 @@ pub struct ConsoleState {
     pub has_just_killed: bool,
 }
 
+/// An apply or a discard that the user has asked for, after which the selection moves on.
+#[derive(Clone, Copy)]
+pub struct PendingDecision {
+    pub run: RunKey,
+    /// The task that was next to need the user at that time.
+    pub next: Option<TaskKey>,
+}
+
 /// The latest data of each kind that the reader threads have delivered.
 #[derive(Default)]
 pub struct DataCache {
@@ -128,6 +143,7 @@ pub struct DataCache {
     pub comparison: Option<Box<[overview::ComparedRun; 2]>>,
     pub stats: Option<Box<GroupedStats>>,
     pub lessons: Vec<LessonStatus>,
+    pub group: Option<Box<landing::GroupData>>,
     /// The features of a long task, with the run that they were read for.
     pub features: (RunKey, Vec<engine::FeatureStatus>),
 }
@@ -165,6 +181,8 @@ pub enum Tab {
     Diff,
     Checks,
     Task,
+    /// Only a candidate of a group has this tab.
+    Group,
 }
 
 /// What another thread tells the event loop.
@@ -211,6 +229,8 @@ pub enum Effect {
 pub enum ExternalProgram {
     Shell(Target),
     Edit(Target, RelPath),
+    /// The user's editor or merge tool, on this text of a conflicting file.
+    EditConflict(Target, Conflict, Vec<u8>),
 }
 
 impl View {
@@ -218,7 +238,7 @@ impl View {
 }
 
 impl Tab {
-    pub const ALL: [Self; 5] = [Self::Terminal, Self::Activity, Self::Diff, Self::Checks, Self::Task];
+    const ALL: [Self; 6] = [Self::Terminal, Self::Activity, Self::Diff, Self::Checks, Self::Task, Self::Group];
 }
 
 impl ConsoleState {
@@ -324,6 +344,7 @@ impl ConsoleState {
         match (self.view, self.tab) {
             (View::Tasks, Tab::Diff) => KeyContext::Diff,
             (View::Tasks, Tab::Checks) => KeyContext::Checks,
+            (View::Tasks, Tab::Group) => KeyContext::Group,
             (View::Tasks, Tab::Terminal) => KeyContext::Terminal,
             (View::History, _) => KeyContext::History,
             _ => KeyContext::Anywhere,
@@ -378,8 +399,25 @@ impl ConsoleState {
         self.cache.diff_layout.as_ref().filter(|diff_layout| self.run().is_some_and(|run| run.key == diff_layout.run))
     }
 
-    pub fn review(&self) -> Option<&DiffReview> {
-        self.reviews.get(&self.run()?.key)
+    /// Returns the tabs of the selected task.
+    pub fn tabs(&self) -> &'static [Tab] {
+        let is_candidate = self.selected_task().is_some_and(|status| status.rank.is_some());
+        if is_candidate { &Tab::ALL } else { &Tab::ALL[..Tab::Group as usize] }
+    }
+
+    /// Returns whether the selected run's change is known to conflict with the project.
+    pub fn has_conflicts(&self) -> bool {
+        let Some(run) = self.run() else { return false };
+        match self.forecasts.by_run.get(&run.key) {
+            Some(forecast) if !forecast.conflicts.is_empty() => true,
+            // A live run has no forecast, and a forecast runs no merge driver.
+            _ => run.apply_refusal().is_some_and(|reason| reason.starts_with(CONFLICT_REFUSAL)),
+        }
+    }
+
+    /// Returns a warning if the user is no longer on the branch that `run` began on.
+    pub fn branch_switch(&self, task: &Task, run: &Run) -> Option<String> {
+        summary::branch_switch(run, self.forecasts.branches.get(&task.project)?.as_deref())
     }
 
     /// Returns the selected run's activity, once it has been read.
@@ -481,6 +519,9 @@ impl ConsoleState {
         self.area = area;
         self.instant = Some(instant);
         self.now = now;
+        if !self.tabs().contains(&self.tab) {
+            self.show_tab(Tab::Diff);
+        }
         let width = self.panes().text_width();
         if let Some(gate) = self.gate()
             && (self.wrapped_request.gate != gate.id || self.wrapped_request.width != width)

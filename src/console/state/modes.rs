@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tui_input::Input;
 
+use super::conflicts::ConflictDialog;
 use super::form::NewTaskForm;
 use crate::console::actions::ConsoleAction;
 use crate::console::commands::{EngineCommand, NewTask};
@@ -30,6 +31,8 @@ pub enum ConsoleMode {
     Form(Box<NewTaskForm>),
     /// The user is asked whether this action on the host took effect.
     Resolve(Box<ActionRequest>),
+    Conflicts(Box<ConflictDialog>),
+    Land(Box<LandDialog>),
     Trust(Box<TrustDialog>),
     /// Every run is frozen. The user types "kill" into this field to end them all.
     KillSwitch(Input),
@@ -45,6 +48,15 @@ pub struct ConfirmDialog {
     /// The label beside the key.
     pub verb: &'static str,
     pub command: EngineCommand,
+}
+
+/// Asks whether to put changes in the merge queue, and how.
+pub struct LandDialog {
+    pub targets: Vec<Target>,
+    /// This is set if the user has marked no task, so that the targets are all that look ready in this project.
+    pub project: Option<PathBuf>,
+    pub commit: bool,
+    pub retry: bool,
 }
 
 /// Shows the edits to a project's `.checkrein/` files before a task starts.

@@ -155,6 +155,7 @@ impl TestConsole {
         };
         TaskStatus {
             task,
+            rank: None,
             runs: run
                 .into_iter()
                 .map(|mut run| {
@@ -220,6 +221,7 @@ impl TestConsole {
             emulator.frame(0, "")
         };
         ConsoleMessage::Data(match request {
+            DataRequest::Forecasts(..) | DataRequest::Conflicts(..) | DataRequest::Group(..) => LoadedData::Nothing,
             DataRequest::Live(run, viewport) => return ConsoleMessage::Frame(run, frame(viewport.size)),
             DataRequest::Recording(run, viewport, _) => {
                 LoadedData::Recording(run, frame(viewport.size), ReplayTiming { length: 180_000, next: None })

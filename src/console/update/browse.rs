@@ -4,7 +4,6 @@ use tui_input::Input;
 
 use super::{show_notice, task_actions};
 use crate::console::actions::{self, ConsoleAction, KeyContext};
-use crate::console::board::TaskGroup;
 use crate::console::reading::activity::ActivityKind;
 use crate::console::state::modes::{ConsoleMode, Picker, PickerItem, PickerTarget};
 use crate::console::state::replay::ReplayState;
@@ -31,19 +30,29 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         ConsoleAction::NextTab | ConsoleAction::PreviousTab if state.view != View::Tasks => {
             move_selection(state, if action == ConsoleAction::NextTab { 1 } else { -1 })?
         }
-        ConsoleAction::NextTab => state.show_tab(Tab::ALL[(state.tab as usize + 1) % Tab::ALL.len()]),
-        ConsoleAction::PreviousTab => {
-            state.show_tab(Tab::ALL[(state.tab as usize + Tab::ALL.len() - 1) % Tab::ALL.len()])
+        ConsoleAction::NextTab | ConsoleAction::PreviousTab => {
+            let tabs = state.tabs();
+            let step = if action == ConsoleAction::NextTab { 1 } else { tabs.len() - 1 };
+            state.show_tab(tabs[(state.tab as usize + step) % tabs.len()]);
+        }
+        ConsoleAction::NextCandidate | ConsoleAction::PreviousCandidate => {
+            let others = state.selected_task()?.task.scheduling.candidates.len().saturating_sub(1).max(1);
+            state.cursor =
+                (state.cursor + if action == ConsoleAction::NextCandidate { 1 } else { others - 1 }) % others;
         }
         ConsoleAction::NextGroup | ConsoleAction::PreviousGroup => {
             select_group(state, action == ConsoleAction::NextGroup)?
         }
         ConsoleAction::NextNeedingUser => {
             let next = state.next_task_needing_user()?;
-            let has_ended = next.runs.last().is_some_and(|run| run.ending().is_some());
+            let tab = match next.runs.last().and_then(|run| run.ending()) {
+                None => Tab::Terminal,
+                Some(_) if next.rank.is_some() => Tab::Group,
+                Some(_) => Tab::Diff,
+            };
             state.select(next.task.key, None);
             state.view = View::Tasks;
-            state.show_tab(if has_ended { Tab::Diff } else { Tab::Terminal });
+            state.show_tab(tab);
         }
         ConsoleAction::Open => open_selected(state)?,
         ConsoleAction::Back => return back(state),
@@ -124,12 +133,12 @@ fn select_group(state: &mut ConsoleState, is_next: bool) -> Option<()> {
     if state.view != View::Tasks {
         return None;
     }
-    let current = TaskGroup::of(state.selected_task()?);
+    let current = state.board.section_of(state.selected_task()?);
     let listed = state.listed_tasks();
-    let mut groups = listed.iter().map(|status| TaskGroup::of(status));
+    let mut groups = listed.iter().map(|status| state.board.section_of(status));
     let target =
         if is_next { groups.find(|group| *group > current)? } else { groups.rfind(|group| *group < current)? };
-    let first = listed.iter().find(|status| TaskGroup::of(status) == target)?;
+    let first = listed.iter().find(|status| state.board.section_of(status) == target)?;
     state.select(first.task.key, None);
     Some(())
 }

@@ -3,14 +3,13 @@
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
 
-use super::{browse, handle_action, send_command, task_actions};
+use super::{browse, handle_action, landing, send_command, task_actions};
 use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::commands::EngineCommand;
 use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, PromptPurpose};
-use crate::console::state::review::DiffReview;
 use crate::console::state::{ConsoleState, Effect};
 use crate::domain::gate::AnswerScope;
-use crate::engine::{BranchOptions, RetryOptions, Target};
+use crate::engine::{BranchOptions, RetryOptions};
 
 const KILL_WORD: &str = "kill";
 
@@ -39,19 +38,24 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             ConsoleMode::Browsing
         }
         _ if is_cancel => ConsoleMode::Browsing,
-        ConsoleMode::Confirm(_) | ConsoleMode::Resolve(_) | ConsoleMode::Trust(_) | ConsoleMode::Help(_)
+        ConsoleMode::Confirm(_)
+        | ConsoleMode::Land(_)
+        | ConsoleMode::Resolve(_)
+        | ConsoleMode::Trust(_)
+        | ConsoleMode::Help(_)
             if action == Some(ConsoleAction::KillSwitch) =>
         {
             return handle_action(state, ConsoleAction::KillSwitch);
         }
         ConsoleMode::Confirm(dialog) if key.code == KeyCode::Char(dialog.key) && !control => {
-            if let EngineCommand::Quit = dialog.command {
-                return Some(Effect::Quit);
-            }
-            if let EngineCommand::Apply { target, .. } = &dialog.command {
-                clear_marks(state, target);
+            if let EngineCommand::Apply { target, .. } | EngineCommand::Discard(target) = &dialog.command {
+                landing::expect_decision(state, target);
             }
             return send_command(dialog.command);
+        }
+        ConsoleMode::Land(dialog) if !control => return landing::press_in_land_dialog(state, dialog, key.code),
+        ConsoleMode::Conflicts(dialog) if !control => {
+            return landing::press_in_conflict_dialog(state, dialog, key.code, action);
         }
         // These keys are capitals, so that text typed ahead for an agent is unlikely to answer. T trusts the edits,
         // and L uses the files as they were last trusted.
@@ -155,13 +159,6 @@ fn can_submit(prompt: &PromptDialog) -> bool {
     !needs_text || !prompt.text.value().trim().is_empty()
 }
 
-/// Unmarks the hunks of a run whose marked part is about to be applied or committed.
-fn clear_marks(state: &mut ConsoleState, target: &Target) {
-    if let Some(run) = &target.run {
-        state.reviews.entry(run.key).and_modify(DiffReview::clear_marks);
-    }
-}
-
 /// Acts on a finished prompt. `choice` is an index into the prompt's `choices`, so the numbers here must match the
 /// order in which `task_actions` lists them.
 fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: PromptDialog) -> Option<Effect> {
@@ -176,7 +173,7 @@ fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: 
         PromptPurpose::Reply(gate) => send_command(task_actions::answer_command(gate, true, AnswerScope::Once, input)),
         PromptPurpose::Export(target) => send_command(EngineCommand::Export(target, state.full_path(&input?))),
         PromptPurpose::Branch(target, options) => {
-            clear_marks(state, &target);
+            landing::expect_decision(state, &target);
             send_command(EngineCommand::Branch {
                 target,
                 options: BranchOptions { name: input?, ..options },
@@ -184,17 +181,14 @@ fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: 
             })
         }
         PromptPurpose::Retry(target) => {
-            let review = target.run.as_ref().and_then(|run| state.reviews.get(&run.key));
-            let message = match review {
-                Some(review) => review.retry_message(input),
-                None => input,
-            };
             state.picked_run = None;
-            send_command(EngineCommand::Retry(target, RetryOptions { message, is_fresh: choice == 1 }))
+            send_command(EngineCommand::Retry(
+                target,
+                RetryOptions { message: input, is_fresh: choice == 1, landing: None },
+            ))
         }
         PromptPurpose::Comment(run, file, hunk) => {
-            state.reviews.entry(run).or_default().set_comment(&file, hunk, input);
-            None
+            state.edit_review(run, |review| review.set_comment(&file, hunk, input))
         }
     }
 }

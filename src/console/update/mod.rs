@@ -3,6 +3,7 @@
 
 mod browse;
 mod dialogs;
+mod landing;
 mod mouse;
 mod task_actions;
 
@@ -21,6 +22,8 @@ use crate::domain::run::Run;
 use crate::domain::text;
 use crate::terminal::keys;
 use crate::terminal::screen::InputModes;
+
+pub use task_actions::can_resolve_conflicts;
 
 const MAX_PASTE_CHARS: usize = 20_000;
 

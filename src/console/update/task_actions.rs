@@ -3,20 +3,20 @@
 
 use tui_input::Input;
 
-use super::{send_command, show_notice};
+use super::{landing, send_command, show_notice};
 use crate::console::actions::ConsoleAction;
 use crate::console::commands::EngineCommand;
+use crate::console::state::conflicts::ConflictDialog;
 use crate::console::state::form::NewTaskForm;
 use crate::console::state::modes::{ConfirmDialog, ConsoleMode, Picker, PromptPurpose};
 use crate::console::state::replay::ReplayState;
-use crate::console::state::review::DiffReview;
 use crate::console::state::{ConsoleState, Effect, ExternalProgram, Tab, View};
 use crate::domain::gate::{AnswerScope, Answerer, GateAnswer, GateId, GateKind};
 use crate::domain::review::ChangeSelection;
-use crate::domain::run::{Run, Verdict};
+use crate::domain::run::Verdict;
 use crate::domain::task::TaskState;
 use crate::domain::text;
-use crate::engine::{BranchOptions, Target, TaskStatus, unresolved_action, why_force_is_needed};
+use crate::engine::{BranchOptions, Target, require_appliable, unresolved_action, why_force_is_needed};
 
 /// Handles an action, by opening its dialog or by returning its effect.
 pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
@@ -39,19 +39,18 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             let path = diff_layout.files[diff_layout.hunk_positions.get(state.cursor)?.file].change.path.clone();
             return Some(Effect::RunExternal(Box::new(ExternalProgram::Edit(selected_target(state)?, path))));
         }
-        ConsoleAction::Quit => {
-            let Some(status) = task_with_unsent_comments(state) else { return Some(Effect::Quit) };
-            let text = format!(
-                "Your comments on {} go to its agent only with a retry, and are lost when you leave.",
-                status.task.id
-            );
-            ConsoleMode::Confirm(Box::new(ConfirmDialog {
-                title: "Leave?",
-                text,
-                key: 'y',
-                verb: "leave",
-                command: EngineCommand::Quit,
-            }))
+        ConsoleAction::Quit => return Some(Effect::Quit),
+        ConsoleAction::Land => return landing::land_dialog(state),
+        ConsoleAction::MarkTask => {
+            return state.edit_review(state.run()?.key, |review| review.is_marked = !review.is_marked);
+        }
+        ConsoleAction::Resolve
+            if let Some(request) = state.selected_task().and_then(|it| unresolved_action(&it.task, &it.runs)) =>
+        {
+            ConsoleMode::Resolve(Box::new(request.clone()))
+        }
+        ConsoleAction::Resolve | ConsoleAction::Apply if can_resolve_conflicts(state, action) => {
+            ConsoleMode::Conflicts(Box::new(ConflictDialog::new(selected_target(state)?, marked_part(state))))
         }
         ConsoleAction::Type => {
             let run = state.run()?.key;
@@ -67,7 +66,7 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         | ConsoleAction::Kill => ConsoleMode::Confirm(Box::new(confirmation(state, action)?)),
         ConsoleAction::Retry => {
             let target = selected_target(state)?;
-            let comments = state.review().map_or(0, DiffReview::comment_count);
+            let comments = state.review().map_or(0, |review| review.comments.len());
             let comments = if comments > 0 {
                 format!(" your {} on its hunks,", text::count(comments, "comment"))
             } else {
@@ -98,11 +97,10 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             let position = diff_layout.hunk_positions.get(state.cursor)?;
             let file = diff_layout.files[position.file].clone();
             let hunk = position.hunk;
-            let review = state.reviews.entry(run).or_default();
             if action != ConsoleAction::Comment {
-                review.toggle_mark(&file, (action == ConsoleAction::MarkHunk).then_some(hunk));
                 state.is_task_open = true;
-                return None;
+                let hunk = (action == ConsoleAction::MarkHunk).then_some(hunk);
+                return state.edit_review(run, |review| review.toggle_mark(&file, hunk));
             }
             let about = format!("On hunk {hunk} of {}. It goes to the agent when you retry:", file.change.path);
             ConsoleMode::prompt(
@@ -110,13 +108,10 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
                 about,
                 "keep",
                 &[],
-                review.comment(&file, hunk).unwrap_or_default(),
+                state.review()?.comment(&file, hunk).unwrap_or_default(),
                 PromptPurpose::Comment(run, file.clone(), hunk),
             )
         }
-        ConsoleAction::Resolve => ConsoleMode::Resolve(Box::new(
-            state.selected_task().and_then(|status| unresolved_action(&status.task, &status.runs))?.clone(),
-        )),
         ConsoleAction::KillSwitch => {
             state.mode = ConsoleMode::KillSwitch(Input::default());
             return Some(Effect::Freeze(true));
@@ -140,14 +135,14 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
     None
 }
 
-/// Returns a task whose latest run has comments that a retry could still send to its agent.
-fn task_with_unsent_comments(state: &ConsoleState) -> Option<&TaskStatus> {
-    let has_comments = |run: &Run| state.reviews.get(&run.key).is_some_and(|review| review.comment_count() > 0);
-    state.board.tasks.iter().find(|status| {
-        status.runs.last().is_some_and(has_comments)
-            && !status.task.state.is_active()
-            && status.task.state != TaskState::Done
-    })
+/// Returns whether `action` opens the conflicts of the selected change. Only the key for resolving also reopens those
+/// whose resolution has failed the checks.
+pub fn can_resolve_conflicts(state: &ConsoleState, action: ConsoleAction) -> bool {
+    let Some((status, run)) = state.selected_task().zip(state.run()) else { return false };
+    let has_failed_resolution = run.apply_refusal().is_some() && !run.resolutions().is_empty();
+    (state.has_conflicts() || (action == ConsoleAction::Resolve && has_failed_resolution))
+        && require_appliable(&status.task, Some(run)).is_ok()
+        && why_force_is_needed(&status.task, run).is_none()
 }
 
 /// Opens an agent. The console switches to typing at once, because the next keys are meant for the agent and must not
@@ -293,7 +288,7 @@ pub fn ask_to_apply_again(state: &mut ConsoleState) -> Option<Effect> {
 }
 
 /// Returns the dialog that confirms a kill, an undo, a discard or an apply.
-fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDialog> {
+pub fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDialog> {
     let target = selected_target(state)?;
     let name = target.name();
     let project = state.short_path(&target.task.project.to_string_lossy());
@@ -328,6 +323,14 @@ fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<ConfirmDi
     let is_unchecked = run.verdict() == Some(Verdict::Unchecked) || (is_snapshot && !target.task.spec.is_checked());
     if is_unchecked {
         remarks += "\n\nIt is unchecked: no check shows that it works.";
+    }
+    if let Some(warning) = state.branch_switch(&target.task, run) {
+        remarks += &format!("\n\nWarning: {warning}.");
+    } else if let Some(branch) = &run.start.branch {
+        remarks += &format!("\n\nIt began on the branch {}.", text::escape_invisible(branch));
+    }
+    if target.task.spec.group.is_some() && part.is_whole() {
+        remarks += "\n\nThe other candidates are then discarded.";
     }
     let checks_first = if is_snapshot && !is_unchecked { "runs the checks on a snapshot, and " } else { "" };
     match (action, why_force_is_needed(&target.task, run)) {

@@ -13,6 +13,7 @@ use crate::console::state::{ConsoleState, Tab, View};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, RunKey};
 use crate::domain::text;
+use crate::engine::{self, TaskStatus};
 
 const MAX_NOTICE_LINES: usize = 4;
 
@@ -184,15 +185,37 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             Kill,
             Palette,
         ],
+        (View::Tasks, Tab::Group) if state.is_task_open => &[Back, NextCandidate, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.is_task_open => &[Back, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
-        (View::Tasks, _) => {
-            &[NextNeedingUser, Type, Apply, Branch, NextTab, Open, OpenAgent, New, Kill, Filter, Play, Pause, Palette]
-        }
+        (View::Tasks, _) => &[
+            NextNeedingUser,
+            Land,
+            MarkTask,
+            Type,
+            Apply,
+            Branch,
+            NextTab,
+            Open,
+            OpenAgent,
+            New,
+            Kill,
+            Filter,
+            Play,
+            Pause,
+            Palette,
+        ],
         (View::Grid, _) => &[NextNeedingUser, Type, Open, Kill, Pause, Palette],
         (View::History, _) if state.history.marked.len() < 2 => &[Open, Filter, Compare, NextNeedingUser, Palette],
         _ => &[Back, NextNeedingUser, Copy, Palette],
     };
+    // A single change is as quickly applied as landed. The candidates of a group count as one.
+    let is_in_review = |status: &&TaskStatus| {
+        status.rank.is_none_or(|rank| rank == 1)
+            && status.task.project == state.current_project()
+            && engine::require_landable(&status.task, engine::run_in_review(status)).is_ok()
+    };
+    let in_review = state.board.tasks.iter().filter(is_in_review).take(2).count();
     let footer_key = |action: &ConsoleAction| {
         let (key, label) = key_and_label(state, *action)?;
         let label = match action {
@@ -202,6 +225,7 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             Open if state.is_task_open => "replay from here",
             Open if state.key_context() == KeyContext::Diff => "review",
             Filter if state.is_task_open || state.view == View::History => "search",
+            Land | MarkTask if in_review < 2 => return None,
             Type | Apply | Branch if !is_working => return None,
             _ => label,
         };

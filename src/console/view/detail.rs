@@ -11,11 +11,12 @@ use super::{Canvas, ClickTarget, activity, card, diff, key_and_label, key_hints,
 use crate::console::actions::ConsoleAction;
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab};
+use crate::console::update::can_resolve_conflicts;
 use crate::describe::summary;
 use crate::domain::agent::attention::AgentState;
 use crate::domain::run::{Phase, Run, Stage, verdict};
 use crate::domain::text;
-use crate::engine::{TaskStatus, why_force_is_needed};
+use crate::engine::{MergeForecast, TaskStatus, why_force_is_needed};
 
 const MAX_REASON_LINES: usize = 4;
 
@@ -30,7 +31,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
     }
     let text_area = Rect { x: whole.x + 2, width: canvas.panes.text_width() as u16, ..page };
     match (state.tab, state.run()) {
-        (Tab::Checks | Tab::Task, _) => page::draw(canvas, text_area),
+        (Tab::Checks | Tab::Task | Tab::Group, _) => page::draw(canvas, text_area),
         (_, None) => canvas.draw_placeholder(text_area, "It has not run."),
         (_, Some(run)) if run.is_pruned() => canvas.draw_placeholder(text_area, "Retention has removed this."),
         (Tab::Terminal, Some(run)) => draw_terminal(canvas, page, text_area, run),
@@ -52,7 +53,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
 /// Draws the names of the tabs, and at the right the search and how far the terminal is scrolled back.
 fn draw_tabs(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
-    let tabs = Tab::ALL.map(|tab| {
+    let tabs = state.tabs().iter().map(|&tab| {
         let style = if tab == state.tab { theme.selected } else { Style::new() };
         (Line::from(Span::styled(format!(" {tab:?} "), style)), Some(ClickTarget::Tab(tab)))
     });
@@ -208,6 +209,8 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
             let objections = run.reviews().iter().filter(|review| review.approves == Some(false));
             let mut warnings: Vec<_> = objections.map(ToString::to_string).collect();
             if run.has_undecided_change() {
+                let forecast = state.forecasts.by_run.get(&run.key).and_then(MergeForecast::describe);
+                warnings.extend(forecast.map(|forecast| format!("It {forecast}.")));
                 warnings.extend(run.proof().holds().iter().map(|hold| format!("Held: {hold}")));
                 warnings.extend(run.file_flags().iter().map(|flag| format!("Flagged: {flag}.")));
                 warnings.extend(run.proof().all_tests().map(|tests| format!("Tests: {}.", tests.describe())));
@@ -227,11 +230,11 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
     let (heading, detail) = outcome_text(state, status)?;
     let mut review_counts = Vec::new();
     if let Some(review) = state.review() {
-        if review.mark_count() > 0 {
-            review_counts.push(format!("{} to apply", text::count(review.mark_count(), "marked hunk")));
+        if !review.marked_hunks.is_empty() {
+            review_counts.push(format!("{} to apply", text::count(review.marked_hunks.len(), "marked hunk")));
         }
-        if review.comment_count() > 0 {
-            review_counts.push(format!("{} for a retry", text::count(review.comment_count(), "comment")));
+        if !review.comments.is_empty() {
+            review_counts.push(format!("{} for a retry", text::count(review.comments.len(), "comment")));
         }
     }
     // The Checks tab already shows the whole detail, and the Diff tab shows the flags.
@@ -254,7 +257,10 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
     ]
     .into_iter()
     .filter(|action| {
+        // With a conflict, the key for applying does the same as the one for resolving.
+        let is_same_as_resolve = *action == ConsoleAction::Apply && can_resolve_conflicts(state, *action);
         action.block_reason(state).is_none()
+            && !is_same_as_resolve
             && (*action != ConsoleAction::Branch || state.run().is_some_and(Run::is_accepted))
     })
     .collect();

@@ -6,7 +6,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
-use super::{Canvas, ClickTarget, faint_lines, key_hints, layout, table_row, wrap};
+use super::{Canvas, ClickTarget, faint_lines, key_hints, landing, layout, table_row, wrap};
 use crate::console::actions::{ACTION_TABLE, ConsoleAction};
 use crate::console::state::ConsoleState;
 use crate::console::state::form::{FormField, NewTaskForm};
@@ -14,7 +14,7 @@ use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDial
 use crate::console::theme::Theme;
 use crate::domain::text;
 
-const WIDTH: u16 = 66;
+pub(super) const WIDTH: u16 = 66;
 const HELP_COLUMN_WIDTH: usize = 38;
 const PICKER_ROWS: usize = 12;
 const SYMBOL_LEGEND: [&str; 2] = [
@@ -30,6 +30,8 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             let keys = [(&*dialog.key.to_string(), dialog.verb), ("Esc", "cancel")];
             draw_window(canvas, WIDTH, dialog.title, theme.focus, paragraph(state, &dialog.text), &keys);
         }
+        ConsoleMode::Conflicts(dialog) => landing::draw_conflict(canvas, dialog),
+        ConsoleMode::Land(dialog) => landing::draw_land(canvas, dialog),
         ConsoleMode::Trust(dialog) => draw_trust(canvas, dialog),
         ConsoleMode::Resolve(request) => {
             let about = text::escape_invisible(&format!(
@@ -54,7 +56,7 @@ fn text_width(state: &ConsoleState) -> usize {
 }
 
 /// Wraps text for a dialog, and ends it with an empty line.
-fn paragraph(state: &ConsoleState, text: &str) -> Vec<Line<'static>> {
+pub(super) fn paragraph(state: &ConsoleState, text: &str) -> Vec<Line<'static>> {
     let mut lines: Vec<_> = wrap::words(text, text_width(state)).into_iter().map(Line::from).collect();
     lines.push(Line::default());
     lines
@@ -302,7 +304,7 @@ pub(super) fn draw_text_field(
 
 /// Draws a centred box with `lines` and a row of `keys`, and returns the area of the lines. The keys are shown even if
 /// the lines do not fit.
-fn draw_window(
+pub(super) fn draw_window(
     canvas: &mut Canvas<'_, '_>,
     width: u16,
     title: &str,

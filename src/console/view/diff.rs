@@ -12,8 +12,8 @@ use super::{Canvas, ClickTarget, detail, page, table_row, wrap};
 use crate::console::reading::diff::{DiffLayout, DiffRow, FileDiff, LineSegment};
 use crate::console::reading::syntax::SyntaxKind;
 use crate::console::state::ConsoleState;
-use crate::console::state::review::DiffReview;
 use crate::console::theme::Theme;
+use crate::domain::review::DraftReview;
 use crate::domain::run::Run;
 use crate::domain::text;
 
@@ -36,7 +36,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
         return canvas.draw_placeholder(text_area, &remark);
     };
     let [list, area] = panes(state);
-    let no_review = DiffReview::default();
+    let no_review = DraftReview::default();
     let review = state.review().unwrap_or(&no_review);
     draw_file_list(canvas, list, diff_layout, review);
     let width = usize::from(area.width).saturating_sub(1);
@@ -58,7 +58,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
             DiffRow::Heading => {
                 let mut spans = Vec::new();
                 if file.hunks.len() > 1 {
-                    spans.push(mark(if review.is_marked(file, position.hunk) { "[x]" } else { "[ ]" }));
+                    spans.push(mark(if review.is_hunk_marked(file, position.hunk) { "[x]" } else { "[ ]" }));
                 }
                 let (heading, _) = &file.hunks[position.hunk - 1];
                 spans.push(Span::styled(heading.clone(), theme.hunk));
@@ -95,7 +95,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, text_area: Rect, run: &Run) {
     page::draw_scroll_bar(canvas, area, state.scroll, diff_layout.rows.len());
 }
 
-fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &DiffReview) {
+fn draw_file_list(canvas: &mut Canvas<'_, '_>, area: Rect, diff_layout: &DiffLayout, review: &DraftReview) {
     let theme = canvas.theme;
     let current = diff_layout.hunk_positions.get(canvas.state.cursor).map_or(0, |position| position.file);
     let is_beside = area.width < canvas.panes.body.width;

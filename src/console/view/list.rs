@@ -25,6 +25,8 @@ const MAX_ALARMS: usize = 3;
 enum ListRow<'a> {
     Alarm(Line<'static>),
     Heading(TaskGroup, usize),
+    /// The line above the candidates of a group.
+    GroupName(&'a TaskStatus),
     /// A task's first line, with its name.
     Name(&'a TaskStatus),
     /// A task's second line, with its status.
@@ -36,9 +38,13 @@ fn list_rows(state: &ConsoleState) -> Vec<ListRow<'_>> {
         .into_iter()
         .map(ListRow::Alarm)
         .collect();
-    for group in state.listed_tasks().chunk_by(|a, b| TaskGroup::of(a) == TaskGroup::of(b)) {
-        rows.push(ListRow::Heading(TaskGroup::of(group[0]), group.len()));
-        rows.extend(group.iter().flat_map(|status| [ListRow::Name(status), ListRow::StatusText(status)]));
+    let section_of = |status| state.board.section_of(status);
+    for section in state.listed_tasks().chunk_by(|a, b| section_of(a) == section_of(b)) {
+        rows.push(ListRow::Heading(section_of(section[0]), section.len()));
+        for group in section.chunk_by(|a, b| a.task.scheduling.candidates.contains(&b.task.key)) {
+            rows.extend(group[0].rank.map(|_| ListRow::GroupName(group[0])));
+            rows.extend(group.iter().flat_map(|status| [ListRow::Name(status), ListRow::StatusText(status)]));
+        }
     }
     rows
 }
@@ -82,14 +88,27 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let row = |entry| match entry {
         ListRow::Alarm(line) => (line, None),
         ListRow::Heading(group, count) => (heading(group_title(group, theme), count, width, theme), None),
+        ListRow::GroupName(TaskStatus { task, .. }) => {
+            let name = task.spec.group.as_ref().map_or("", |group| &group.name);
+            let title = format!(" best of {}: {name}", task.scheduling.candidates.len());
+            (Line::styled(wrap::fit(&title, width), theme.heading), Some(ClickTarget::Task(task.key)))
+        }
         ListRow::Name(status) => {
             (first_line(state, status, shows_project, width), Some(ClickTarget::Task(status.task.key)))
         }
         ListRow::StatusText(status) => {
             let style =
                 if Some(status.task.key) == state.selected { task_symbol(status, theme).1 } else { theme.faint };
+            let forecast = status.runs.last().and_then(|run| state.forecasts.by_run.get(&run.key)?.describe());
+            // A hold or a gate matters more than a conflict.
+            let is_plain = status.gates.is_empty() && !status.runs.last().is_some_and(summary::is_held);
+            let (text, style) = match forecast {
+                Some(forecast) if is_plain => (forecast, theme.doubt),
+                Some(forecast) => (format!("{}; {forecast}", status_text(status)), style),
+                None => (status_text(status), style),
+            };
             (
-                Line::styled(format!("   {}", wrap::fit(&status_text(status), width.saturating_sub(3))), style),
+                Line::styled(format!("   {}", wrap::fit(&text, width.saturating_sub(3))), style),
                 Some(ClickTarget::Task(status.task.key)),
             )
         }
@@ -168,7 +187,10 @@ fn first_line(state: &ConsoleState, status: &TaskStatus, shows_project: bool, wi
         .unwrap_or_default();
     let project = status.task.project.file_name().unwrap_or_default().to_string_lossy();
     let project = if shows_project && project != status.task.id { format!(" · {project}") } else { String::new() };
-    let name = wrap::fit(&format!("{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
+    let is_marked = status.runs.last().is_some_and(|run| state.review_of(run).is_marked);
+    let mark = if is_marked { "[x] " } else { "" };
+    let rank = status.rank.map(|rank| format!("#{rank} ")).unwrap_or_default();
+    let name = wrap::fit(&format!("{mark}{rank}{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
     if Some(status.task.key) == state.selected {
         Line::styled(format!("▸{symbol} {name}{clock}"), theme.selected)
     } else {

@@ -5,7 +5,9 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 
 use super::layout::scroll_to_show;
-use super::{Canvas, checks, claims, detail, dialog, diff, history, list, roles, screen, stats, task_spec};
+use super::{
+    Canvas, checks, claims, detail, dialog, diff, group, history, landing, list, roles, screen, stats, task_spec,
+};
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab, View};
 use crate::domain::text;
@@ -17,6 +19,7 @@ fn lines(state: &ConsoleState) -> Option<Vec<Line<'static>>> {
     Some(match (state.view, state.tab) {
         (View::Tasks, Tab::Checks) => checks::lines(state, theme),
         (View::Tasks, Tab::Task) => task_spec::lines(state, state.selected_task()?, theme),
+        (View::Tasks, Tab::Group) => group::lines(state, theme)?,
         (View::Claims, _) => claims::lines(state, state.cache.claims_data.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,
@@ -72,6 +75,12 @@ pub fn clamp_scroll(state: &mut ConsoleState) {
     state.list_top = list::first_visible_row(state);
     if let ConsoleMode::Help(top) = state.mode {
         state.mode = ConsoleMode::Help(top.min(dialog::hidden_help_lines(state)));
+    }
+    if let ConsoleMode::Conflicts(dialog) = &state.mode {
+        let hidden = landing::hidden_conflict_lines(state, dialog);
+        if let ConsoleMode::Conflicts(dialog) = &mut state.mode {
+            dialog.top = dialog.top.min(hidden);
+        }
     }
     match (state.view, state.tab) {
         (View::Tasks, Tab::Terminal) => {

@@ -69,6 +69,7 @@ fn settings(state: &ConsoleState, task: &Task) -> Vec<(&'static str, String)> {
         ("project", state.short_path(&task.project.to_string_lossy())),
         ("dir", spec.working_directory().unwrap_or_default().into()),
         ("from", spec.from.clone().unwrap_or_default()),
+        ("began on", state.run().and_then(|run| run.start.branch.clone()).unwrap_or_default()),
         ("services", spec.services.iter().map(|service| service.run.as_str()).collect::<Vec<_>>().join("; ")),
         ("after", spec.after.join(", ")),
         ("claims", spec.claims.join(", ")),

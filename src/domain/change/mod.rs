@@ -1,6 +1,8 @@
 //! A change is the difference that a run made to a project's files. It covers contents, modes and links, but not times.
 
 pub mod commit_message;
+pub mod conflict;
+pub mod markers;
 
 use std::collections::BTreeMap;
 use std::fmt;

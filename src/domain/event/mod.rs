@@ -182,6 +182,12 @@ pub enum Event {
     Proof {
         proof: Box<Proof>,
     },
+    /// The tests that the candidate `tests_of` adds ran on this change.
+    CrossTest {
+        tests_of: String,
+        passed: usize,
+        total: usize,
+    },
     /// The user asked for the checks to run again.
     VerifyRequested,
     /// The user replaced the task's setup and checks with these.

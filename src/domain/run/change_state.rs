@@ -13,8 +13,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Run, Verdict};
+use crate::domain::candidate::CrossTestResult;
+use crate::domain::change::conflict::Resolution;
 use crate::domain::change::{ChangeSize, Digest};
-use crate::domain::review::{Branch, ChangeFlag, ReviewResult};
+use crate::domain::is_default;
+use crate::domain::review::{Branch, ChangeFlag, DraftReview, ReviewResult};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,8 +37,18 @@ pub(super) struct ChangeRecord {
     pub was_forced: bool,
     pub has_forced_step: bool,
     pub completed_operations: u32,
-    #[serde(skip_serializing_if = "crate::domain::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub was_verified_again: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub resolutions: Vec<Resolution>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub landed_commit: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub draft: DraftReview,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cross_tests: Vec<CrossTestResult>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub lost_to: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -130,6 +143,7 @@ impl ChangeRecord {
     pub(super) fn decide(&mut self, state: ChangeState, now: Timestamp) {
         self.state = state;
         self.decided_at = Some(now);
+        self.draft.is_marked = false;
     }
 }
 
@@ -285,6 +299,7 @@ impl Run {
 
     pub fn mark_applied(&mut self, is_partial: bool, now: Timestamp) {
         self.change.decide(ChangeState::Applied { is_partial }, now);
+        self.change.landed_commit = None;
     }
 
     /// Records a commit to `branch`. A finished change that is not in the working tree then no longer waits for review.
@@ -357,6 +372,56 @@ impl Run {
         if !self.change.edited.contains(&path) {
             self.change.edited.push(path);
         }
+    }
+
+    /// Returns the conflicts that the user has resolved, oldest first.
+    pub fn resolutions(&self) -> &[Resolution] {
+        &self.change.resolutions
+    }
+
+    /// Records the user's resolution of a conflict, which replaces any earlier one for the same file.
+    pub fn add_resolution(&mut self, resolution: Resolution) {
+        self.add_edited_file(resolution.path.to_string());
+        self.change.resolutions.retain(|earlier| earlier.path != resolution.path);
+        self.change.resolutions.push(resolution);
+    }
+
+    /// Returns the commit on the user's own branch that `land --commit` made of the change.
+    pub fn landed_commit(&self) -> Option<&str> {
+        self.change.landed_commit.as_deref()
+    }
+
+    pub fn set_landed_commit(&mut self, commit: String) {
+        self.change.landed_commit = Some(commit);
+    }
+
+    pub fn draft_review(&self) -> &DraftReview {
+        &self.change.draft
+    }
+
+    pub fn set_draft_review(&mut self, draft: DraftReview) {
+        self.change.draft = draft;
+    }
+
+    /// Returns how the change fared against the new tests of the other candidates.
+    pub fn cross_tests(&self) -> &[CrossTestResult] {
+        &self.change.cross_tests
+    }
+
+    pub fn record_cross_test(&mut self, result: CrossTestResult) {
+        self.change.cross_tests.retain(|earlier| earlier.tests_of != result.tests_of);
+        self.change.cross_tests.push(result);
+    }
+
+    /// Returns the candidate whose apply discarded this one.
+    pub fn lost_to(&self) -> Option<&str> {
+        self.change.lost_to.as_deref()
+    }
+
+    /// Discards the change because the candidate `winner` has been applied.
+    pub fn lose_to(&mut self, winner: String, now: Timestamp) {
+        self.discard(now);
+        self.change.lost_to = Some(winner);
     }
 
     /// Adds the result of a reviewer, or replaces the earlier result of the same reviewer task.

@@ -82,6 +82,15 @@ pub struct StartingPoint {
     pub source: Option<Digest>,
     /// The commit that was checked out when the run began, or the commit that the task's `from` names.
     pub commit: Option<String>,
+    /// The branch that was checked out when the run began, unless the task starts `from` a commit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    /// The blob that lists the base's source files, by which a merge follows the project's later renames.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub listing: Option<Digest>,
+    /// When this run made the base that all candidates of its group start from, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned_at: Option<Timestamp>,
     /// The runs of earlier tasks whose unapplied changes were added to the base.
     pub built_on: Vec<String>,
     /// The [`Change::digest`](super::change::Change::digest) of the change that the run took over from an earlier run
@@ -103,6 +112,15 @@ pub struct RetryRequest {
     pub message: Option<String>,
     /// How many of the task's runs had been applied when the retry was requested.
     pub applied: usize,
+    /// This is set if `land --retry` asked for the run, whose change then goes back to the merge queue.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub landing: Option<LandOptions>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct LandOptions {
+    /// Whether each change also becomes a commit on the current branch.
+    pub commit: bool,
 }
 
 impl Run {
@@ -147,6 +165,7 @@ impl Run {
         self.lifecycle.start_checking();
         self.outcome.set_end(end);
         self.replace_change(change.size, change.flags);
+        self.change.draft.marked_hunks.clear();
         self.change.unstorable = change.unstorable;
         self.change.has_kept_files = change.has_kept_files;
         match change.taken_to {
@@ -186,6 +205,8 @@ impl Run {
         self.change.size = size;
         self.change.flags = flags;
         self.change.state.set_verified(false);
+        // The edit may have renumbered the hunks.
+        self.change.draft.marked_hunks.clear();
     }
 
     /// Moves the run to the finished phase. An operation that is still pending is refused, since no runner is left to
@@ -201,6 +222,8 @@ impl Run {
         self.is_pruned = true;
         self.observed.conversation = None;
         self.start.carried_change_blob = None;
+        self.start.listing = None;
         self.change.steps.clear();
+        self.change.resolutions.clear();
     }
 }

@@ -26,6 +26,17 @@ impl Run {
         self.last_operation().is_some_and(|operation| operation.request == OperationRequest::Verify)
     }
 
+    /// Returns whether a runner is trying the other candidates' tests on the change.
+    pub fn is_cross_testing(&self) -> bool {
+        self.phase() == Phase::Operating
+            && self.last_operation().is_some_and(|operation| operation.request == OperationRequest::CrossTest)
+    }
+
+    /// Returns whether the change waits in its project's merge queue, or is being landed.
+    pub fn is_in_merge_queue(&self) -> bool {
+        self.pending_operation_request().is_some_and(OperationRequest::is_for_merge_queue)
+    }
+
     /// Returns how many operations have succeeded. An apply writes its own number, which is this count plus one, into
     /// its journal on disk. A journal with a higher number than this is therefore from an apply that did not finish.
     pub fn completed_operations(&self) -> u32 {

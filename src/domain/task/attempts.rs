@@ -131,6 +131,7 @@ pub mod tests {
         TaskSpec {
             dir: String::new(),
             agent_dir: None,
+            group: None,
             goal: None,
             stop_when: None,
             inputs: vec![],

@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::agent::ResolvedAgent;
+use super::candidate::GroupMembership;
 pub use super::id::TaskKey;
 use super::is_default;
 use super::path::normalize;
@@ -104,6 +105,9 @@ pub struct TaskSpec {
     /// for `dir`, wherever the user opens the agent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub agent_dir: Option<String>,
+    /// This is set if the task is one of several candidates for the same goal.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<GroupMembership>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

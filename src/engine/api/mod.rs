@@ -6,6 +6,7 @@ pub mod changes;
 pub mod controls;
 mod evidence;
 mod knowledge;
+mod landing;
 pub mod subscription;
 pub mod tasks;
 pub mod terminal;

@@ -21,6 +21,7 @@ use crate::engine::rounds::features;
 use crate::engine::runner::shell::Shell;
 use crate::engine::scheduler::snapshot;
 use crate::engine::tasks::{add, claims, relocate, retry, status, trial, watch};
+use crate::engine::verify;
 use crate::engine::{AddedTask, Consent, Engine, FeatureStatus, HeldClaim, RetryOptions, Target, TaskStatus};
 use crate::error::Result;
 use crate::policy::queue::admission::QueueSnapshot;
@@ -69,6 +70,14 @@ impl Engine {
             Some(project) => self.store.tasks_in(project),
             None => self.store.tasks(),
         })
+    }
+
+    /// Returns the status of each task of `project` that is in review, oldest first.
+    pub fn statuses_in_review(&self, project: &Path) -> Result<Vec<TaskStatus>> {
+        let entries = self.store.queue_entries(TaskState::Review)?;
+        let mut keys: Vec<_> = entries.iter().filter(|it| it.scheduling.project == project).map(|it| it.key).collect();
+        keys.sort();
+        self.statuses(&keys)
     }
 
     /// Returns the status of every task that is active or needs the user, of the newest `settled_count` others, and of
@@ -189,6 +198,9 @@ impl Engine {
     /// Queues another run of a task. Returns a message for the user if the task's role has changed or could not be
     /// reloaded.
     pub fn retry(&self, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
+        if target.run.as_ref().is_some_and(Run::is_cross_testing) {
+            verify::request::stop_comparing(self, target)?;
+        }
         retry::retry(self, target, options, consent)
     }
 

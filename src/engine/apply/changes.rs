@@ -9,6 +9,7 @@ use crate::domain::task::attempts;
 use crate::engine::store::Store;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
+use crate::workspace::merge::MergeStyle;
 
 /// Stores a change as a blob, and syncs it to the disk.
 pub fn save(blobs: &BlobStore, change: &Change) -> Result<Digest> {
@@ -67,4 +68,9 @@ pub fn applied_before(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Vec
         applied.push((earlier.clone(), change));
     }
     Ok(applied)
+}
+
+/// Returns how the run's change is merged with the project, which may have a part of it already.
+pub fn merge_style(run: &Run) -> MergeStyle {
+    if run.is_partial() || run.is_all_in_working_tree() { MergeStyle::WithoutDrivers } else { MergeStyle::AsGit }
 }

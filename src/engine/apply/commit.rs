@@ -10,16 +10,16 @@ use crate::domain::change::{CarriedChange, Change, commit_message};
 use crate::domain::event::Event;
 use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Run, RunKey, Stage};
-use crate::domain::task::attempts;
+use crate::domain::task::{Task, attempts};
 use crate::domain::text;
-use crate::engine::runner::base_snapshot::BaseRebuilder;
 use crate::engine::runner::job::Job;
 use crate::engine::{evidence, runs};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 use crate::secrets;
 use crate::workspace::apply::check_paths;
 use crate::workspace::base::Base;
 use crate::workspace::git::history::{self, GitHistory};
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, Merger};
 use crate::workspace::selection;
 
 /// Commits the selected work to the branch `name`. A branch that the same task wrote before gets another commit. After
@@ -63,7 +63,7 @@ pub fn commit(
     job.set_activity("merging")?;
     let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
     base.rewind(&job.project, job.holder, parent, &work_directory)?;
-    let combined = rebase_onto_commit(job, &history, &mut base, &layers, parent)?;
+    let combined = rebase_onto_commit(job, &run, &history, &mut base, &layers, parent)?;
     let tree = history.temporary_checkout(parent, &work_directory)?.write_tree_with(&combined, &job.blobs)?;
     if existing.is_none() && history.tree(parent).as_ref() == Some(&tree) {
         return Err(Error::refused(format!("the commit {onto:.10} already contains the whole change")));
@@ -79,7 +79,8 @@ pub fn commit(
             check_commit(job, &run, base, &available.applied_steps.then(&change), is_whole, parent)?;
             // The user may have checked out the branch while the checks ran.
             branch::check_writable(&history, name, existing, true)?;
-            let message = message.unwrap_or_else(|| default_message(job, &run, available, existing, &combined));
+            let message =
+                message.unwrap_or_else(|| default_message(&job.task, &run, &available.commits, existing, &combined));
             let commit = history.write_commit(&tree, parent, &message, &task.submitter)?;
             history.move_branch(name, tip.as_deref(), &commit, &format!("checkrein: {}", job.id))?;
             commit
@@ -159,6 +160,7 @@ fn missing_from_branch(job: &Job, run: &Run, last_written: Option<&(RunKey, Bran
 /// is left out. Returns them as one change.
 fn rebase_onto_commit(
     job: &Job,
+    run: &Run,
     history: &GitHistory,
     base: &mut Base,
     layers: &[Change],
@@ -180,8 +182,11 @@ fn rebase_onto_commit(
     }
     let mut conflicts = CarriedChange::default();
     let mut combined = Change::default();
+    let merger = Merger::new(&job.project, &job.blobs, MergeStyle::AsGit);
     for change in layers {
-        combined = combined.then(&BaseRebuilder::of(job).merge_into(base, change, &mut conflicts)?);
+        let merged = merger.carry_onto(base, change, ChangeOrigin::of(run), &mut conflicts)?;
+        base.add_change(&job.project, job.holder, &merged, &job.blobs).cannot("add the change to the base")?;
+        combined = combined.then(&merged);
     }
     match &conflicts.unmerged()[..] {
         [] => Ok(combined),
@@ -220,10 +225,10 @@ fn check_commit(job: &Job, run: &Run, result: Base, change: &Change, is_whole: b
 }
 
 /// Builds the commit message when the user gave none. A further commit on a branch describes only what is new.
-fn default_message(
-    job: &Job,
+pub fn default_message(
+    task: &Task,
     run: &Run,
-    available: &AvailableWork,
+    agent_commits: &[String],
     existing: Option<&Branch>,
     change: &Change,
 ) -> String {
@@ -233,11 +238,11 @@ fn default_message(
     let instruction = if existing.is_some() {
         run.retry.as_ref().and_then(|retry| retry.message.as_deref())
     } else {
-        job.task.spec.goal.as_deref()
+        task.spec.goal.as_deref()
     };
     // The agent's commit messages must not carry a secret into git's history, and those of a live run are not masked
     // yet.
     let commits: Vec<_> =
-        available.commits.iter().skip(already_described).map(|message| secrets::masker().mask_text(message)).collect();
+        agent_commits.iter().skip(already_described).map(|message| secrets::masker().mask_text(message)).collect();
     commit_message::message(&commits, summary.or(instruction), change)
 }

@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::changes;
 use crate::domain::change::Change;
-use crate::domain::run::{Phase, Run};
+use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorContext, Result};
@@ -38,6 +38,27 @@ pub fn diff(engine: &Engine, task: &Task, run: &Run) -> Result<ChangeWithContent
         blobs: engine.blobs(),
         _contents: None,
     })
+}
+
+/// Returns the change that turns the result of one finished run into that of another.
+pub fn between(engine: &Engine, from: RunKey, to: RunKey) -> Result<ChangeWithContents> {
+    let store = &engine.store;
+    let blobs = engine.blobs();
+    let whole = |key| {
+        let run = store.run(key)?;
+        let task = store.task(run.task)?;
+        super::request::require_evidence(&task, &run)?;
+        if run.phase() == Phase::Working {
+            return Err(Error::refused(format!("{} is still running", task.run_id(run.number))).hint("wait for it"));
+        }
+        Ok((task.project, changes::including_applied_steps(store, &run, &blobs)?))
+    };
+    let (project, from) = whole(from)?;
+    let (other_project, to) = whole(to)?;
+    if project != other_project {
+        return Err(Error::usage("the two tasks belong to different projects"));
+    }
+    Ok(ChangeWithContents { change: to.since(&from), blobs, _contents: None })
 }
 
 /// Collects what a live run has written so far. Returns `None` if it has no workspace yet.

@@ -1,9 +1,9 @@
 //! Discards a change. A discarded change can still be read.
 
-use super::request;
+use super::{automatic, request};
 use crate::domain::event::Event;
 use crate::domain::run::Stage;
-use crate::engine::control::kill;
+use crate::engine::control::{kill, scheduler};
 use crate::engine::ipc::wake;
 use crate::engine::tasks::target::Target;
 use crate::engine::{Engine, evidence, lessons, runs};
@@ -16,7 +16,11 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
         let target = target.reread(engine)?;
         let run = request::require_undecided_change(&target.task, target.run.as_ref())?;
         evidence::record(store, run.key, Event::Stage { stage: Stage::Discarded })?;
-        runs::update(store, run.key, |run| run.discard(jiff::Timestamp::now()))
+        let run = runs::update(store, run.key, |run| run.discard(jiff::Timestamp::now()))?;
+        if target.task.spec.group.is_some() {
+            automatic::start_due_applies(&engine.paths, store, &target.task)?;
+        }
+        Ok(run)
     })?;
     store.transaction(|| lessons::suggest_lesson(&engine.paths, store, &target.task, &run))?;
     for review in run.reviews().iter().filter(|review| review.approves.is_none()) {
@@ -25,5 +29,5 @@ pub fn discard(engine: &Engine, target: &Target) -> Result<()> {
             .and_then(|reviewer| kill::kill(engine, &reviewer));
     }
     wake::announce_change(&engine.paths);
-    Ok(())
+    scheduler::revive(engine).map(drop)
 }

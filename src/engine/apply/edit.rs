@@ -1,7 +1,7 @@
 //! The user's own edit of one file in a run's change.
 
-use std::path::PathBuf;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus};
 
 use tempfile::TempDir;
 
@@ -52,13 +52,8 @@ impl FileEdit {
         let mut edit = Self { path: path.clone(), before, content: Vec::new(), directory };
         std::fs::write(edit.file(), &text).cannot("make a copy to edit")?;
 
-        let configured = ["VISUAL", "EDITOR"]
-            .iter()
-            .find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()));
-        let editor = configured.unwrap_or("vi".into());
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(edit.file()).current_dir(edit.directory.path());
-        let status = command.status().cannot("start the editor")?;
+        let editor = configured_editor().unwrap_or("vi".into());
+        let status = run_editor(&editor, &edit.file())?;
         edit.content = std::fs::read(edit.file()).cannot("read the edited file")?;
         let failure = Error::refused(format!("`{editor}` ended with {status}, so nothing was changed"));
         match (status.success(), edit.content == text) {
@@ -134,6 +129,18 @@ impl FileEdit {
     fn file(&self) -> PathBuf {
         self.directory.path().join(self.path.name())
     }
+}
+
+/// Returns the command that `VISUAL` or `EDITOR` names.
+pub(super) fn configured_editor() -> Option<String> {
+    ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()))
+}
+
+/// Opens `file` in `editor`, from the file's own directory, and waits for the editor to exit.
+pub(super) fn run_editor(editor: &str, file: &Path) -> Result<ExitStatus> {
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &format!("{editor} \"$1\""), "sh"]).arg(file).current_dir(file.parent().unwrap_or(file));
+    command.status().cannot("start the editor")
 }
 
 /// Returns the version and the content of `path` in the run's change. Fails if the file cannot be edited.

@@ -11,16 +11,16 @@ use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationRequest};
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, Verdict};
-use crate::engine::rounds;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::relocate;
 use crate::engine::verify::{self, flags};
+use crate::engine::{candidates, landing, rounds};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::workspace::apply::Applier;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::collect::CollectMode;
-use crate::workspace::merge;
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, Merger};
 
 /// The work of a run that can be applied or committed to a branch.
 pub struct AvailableWork {
@@ -43,7 +43,11 @@ pub fn run_job(job: &Job) -> Result<()> {
         return job.finish([], |_| {});
     };
     let Err(error) = carry_out(job, &operation) else { return job.finish([], |_| {}) };
-    if operation.request == OperationRequest::AutomaticApply
+    // The runner of the merge queue may have closed its own operation before it failed on another's.
+    if job.run()?.pending_operation().is_none() {
+        return job.finish([], |_| {});
+    }
+    if operation.request.is_automatic()
         && job.kill_reason().is_none()
         && automatic::unfinished_git_operation(&job.store, &job.task, &job.run()?)?.is_some()
     {
@@ -78,10 +82,13 @@ pub fn carry_out(job: &Job, operation: &Operation) -> Result<()> {
 }
 
 fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
-    relocate::check_same_project(&job.task, &job.run()?)?;
+    if *request != OperationRequest::CrossTest {
+        relocate::check_same_project(&job.task, &job.run()?)?;
+    }
     match request {
         OperationRequest::Apply { selection, .. } => apply(job, selection),
-        OperationRequest::AutomaticApply => apply(job, &ChangeSelection::default()),
+        OperationRequest::AutomaticApply | OperationRequest::Land { .. } => landing::land_queue(job),
+        OperationRequest::CrossTest => candidates::cross_test::run(job),
         OperationRequest::Reapply { .. } => working_tree::reapply(job),
         OperationRequest::Undo => working_tree::undo(job),
         OperationRequest::Branch { selection, name, message, .. } => {
@@ -102,7 +109,8 @@ fn apply(job: &Job, selection: &ChangeSelection) -> Result<()> {
 fn verify_snapshot(job: &Job) -> Result<()> {
     let change = available_work(job)?.change;
     let (base, _) = Base::snapshot(&job.project, job.holder)?;
-    let merged = merge::merge_onto(&job.project.open()?, &job.project, &change, &job.blobs)?;
+    let merger = Merger::new(&job.project, &job.blobs, MergeStyle::AsGit);
+    let merged = merger.merge_cleanly(&job.project.open()?, &change, ChangeOrigin::of(&job.run()?))?;
     // The operation has done its job whatever the checks say, and their results are stored with it.
     let tree = CheckedTree { base: &Arc::new(base), merged: &merged, without_change: None };
     recheck::failures(job, tree, &change, &[], false)?;

@@ -5,7 +5,8 @@
 pub mod automatic;
 pub mod branch;
 pub mod changes;
-mod commit;
+pub mod commit;
+pub mod conflicts;
 pub mod diff;
 pub mod discard;
 pub mod edit;
@@ -15,8 +16,8 @@ pub mod install;
 mod live_worker;
 pub mod push;
 pub mod reapply;
-mod recheck;
+pub mod recheck;
 pub mod request;
-mod working_tree;
+pub mod working_tree;
 
 pub use live_worker::LiveApplyWorker;

@@ -2,12 +2,15 @@
 //! --hard`.
 
 use super::request::can_apply_while_live;
+use crate::domain::change::Change;
 use crate::domain::run::{Phase, Run};
 use crate::engine::Engine;
 use crate::engine::apply::changes;
+use crate::engine::store::Store;
 use crate::engine::tasks::target::Target;
 use crate::error::{Error, ErrorKind, Result};
-use crate::workspace::merge;
+use crate::workspace::blobs::BlobStore;
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, MergeTarget, Merger};
 use crate::workspace::project::Project;
 
 /// Returns the target's run if it has nothing new to apply, and the project lacks some of what it applied before.
@@ -29,12 +32,9 @@ pub fn run_with_vanished_change(engine: &Engine, target: &Target) -> Result<Opti
         return Ok(None);
     }
     let project = Project::for_task(&engine.paths, task)?;
-    match merge::merge_onto(
-        &project.open()?,
-        &project,
-        &changes::including_applied_steps(&engine.store, &run, &blobs)?,
-        &blobs,
-    ) {
+    let whole = changes::including_applied_steps(&engine.store, &run, &blobs)?;
+    let merger = Merger::new(&project, &blobs, merge_style(&engine.store, &project, &blobs, &run)?);
+    match merger.merge_cleanly(&project.open()?, &whole, ChangeOrigin::of(&run)) {
         Ok(missing) => Ok((!missing.files.is_empty()).then_some(run)),
         Err(conflict) if conflict.kind == ErrorKind::Refused => {
             let name = target.name();
@@ -43,4 +43,15 @@ pub fn run_with_vanished_change(engine: &Engine, target: &Target) -> Result<Opti
         }
         Err(error) => Err(error),
     }
+}
+
+/// Returns how an applied change is merged again. The user's drivers apply only if nothing of it is left in the project.
+pub fn merge_style(store: &Store, project: &Project, blobs: &BlobStore, run: &Run) -> Result<MergeStyle> {
+    let written = store.applied(run.key)?.iter().fold(Change::default(), |all, change| all.then(change));
+    let tree = project.open()?;
+    let origin = ChangeOrigin { resolutions: &[], ..ChangeOrigin::of(run) };
+    let merger = Merger::new(project, blobs, MergeStyle::AdjacentEdits);
+    let undo = merger.merge(&MergeTarget::tree(&tree), &written.inverse(), origin)?;
+    let is_gone = !written.files.is_empty() && undo.change.files.is_empty() && undo.conflicts.is_empty();
+    Ok(if is_gone { MergeStyle::AsGit } else { MergeStyle::WithoutDrivers })
 }

@@ -9,7 +9,7 @@ use super::diff::ChangeWithContents;
 use crate::config::paths::Paths;
 use crate::domain::event::Event;
 use crate::domain::operation::{Operation, OperationId, OperationRequest, OperationStatus};
-use crate::domain::review::ChangeSelection;
+use crate::domain::review::{ChangeSelection, DraftReview};
 use crate::domain::run::{Phase, Run, RunKey, Stage, Verdict};
 use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
 use crate::engine::agents::keys;
@@ -18,7 +18,7 @@ use crate::engine::ipc::spawn;
 use crate::engine::store::Store;
 use crate::engine::tasks::retry;
 use crate::engine::tasks::target::Target;
-use crate::engine::{Engine, evidence, rounds, runs};
+use crate::engine::{Engine, candidates, evidence, landing, rounds, runs};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::os::cancel::CancelToken;
@@ -75,21 +75,32 @@ pub fn validate_and_submit(
     selection: &ChangeSelection,
     build_request: impl FnOnce(&Target) -> Result<OperationRequest>,
 ) -> Result<OperationHandle> {
+    validate_and_store(engine, target, selection, build_request)?.wake_runner(engine)
+}
+
+/// Does the same as [`validate_and_submit`], but leaves it to the caller to wake a runner.
+pub fn validate_and_store(
+    engine: &Engine,
+    target: &Target,
+    selection: &ChangeSelection,
+    build_request: impl FnOnce(&Target) -> Result<OperationRequest>,
+) -> Result<OperationHandle> {
     let store = &engine.store;
     // Reading a live change takes too long to hold the store's lock meanwhile.
     let live_diff = match target.reread(engine)?.run {
         Some(run) if can_apply_while_live(&target.task, &run) => Some(super::diff::diff(engine, &target.task, &run)?),
         _ => None,
     };
-    let handle = store.transaction(|| {
+    store.transaction(|| {
         let target = target.reread(engine)?;
         let request = build_request(&target)?;
         let name = target.name();
         let run = target.run.clone().unwrap_or_default();
         check_selection(engine, &name, &run, &request, selection, live_diff.as_ref())?;
+        candidates::require_no_other_taken(store, &target.task, &run)?;
         let force = request.is_forced();
         if !force {
-            check_needs_no_force(store, &target.task, &run)?;
+            check_needs_no_force(store, &target.task, &run, request.is_for_merge_queue())?;
         }
         let unverified = if run.is_live() {
             force || !target.task.spec.is_checked()
@@ -97,9 +108,10 @@ pub fn validate_and_submit(
             run.verdict() != Some(Verdict::Verified)
         };
         evidence::record(store, run.key, Event::ApplyRequested { forced: force, unverified, part: selection.clone() })?;
+        let draft = DraftReview { is_marked: false, marked_hunks: Default::default(), ..run.draft_review().clone() };
+        runs::update(store, run.key, |run| run.set_draft_review(draft))?;
         store_user_operation(engine, &run, request)
-    })?;
-    handle.wake_runner(engine)
+    })
 }
 
 /// Refuses a selection that names something that is not in the change, and a live run that has nothing to apply or
@@ -128,13 +140,18 @@ fn check_selection(
     Ok(())
 }
 
-fn check_needs_no_force(store: &Store, task: &Task, run: &Run) -> Result<()> {
+fn check_needs_no_force(store: &Store, task: &Task, run: &Run, joins_merge_queue: bool) -> Result<()> {
     let name = task.run_id(run.number);
     if let Some(why) = why_force_is_needed(task, run) {
         let hint = format!("read it with `checkrein diff {name}`; `checkrein apply {name} --force` takes it anyway");
         return Err(Error::refused(format!("{name} is not applied: {why}")).hint(hint));
     }
-    let predecessors = unsettled_predecessors(store, task)?;
+    let mut predecessors = Vec::new();
+    for predecessor in unsettled_predecessors(store, task)? {
+        if !(joins_merge_queue && store.runs(predecessor.key)?.iter().any(Run::is_in_merge_queue)) {
+            predecessors.push(predecessor.id);
+        }
+    }
     if !predecessors.is_empty() {
         return Err(Error::refused(format!("{name} is not applied: it comes after {}", predecessors.join(", ")))
             .hint("apply those first, in that order, or discard them"));
@@ -214,7 +231,10 @@ pub fn lock_project<'a>(
 ) -> Result<Applier<'a>> {
     let applier = Applier::lock(paths, project, blobs, cancel, file_lease::keep_writers_out)?;
     match applier.unfinished()? {
-        Some((run, number)) if store.run(run)?.completed_operations() >= number => applier.close_journal()?,
+        Some((run, number)) if store.run(run)?.completed_operations() >= number => {
+            landing::commits::finish(store, &applier)?;
+            applier.close_journal()?
+        }
         Some((run, _)) => {
             let rollback = applier.roll_back()?;
             tracing::info!(%run, "rolled back an apply that a crashed runner left: {}", rollback.describe());
@@ -260,6 +280,10 @@ pub fn begin_operation(
     request: OperationRequest,
     log_level: Option<String>,
 ) -> Result<OperationHandle> {
+    // A request cuts comparisons short before it is stored, and new ones may have begun since.
+    if store.run(run.key)?.pending_operation().is_some() {
+        return Err(Error::refused("its change is being checked or applied").hint("try again once that is over"));
+    }
     let operation = Operation {
         id: OperationId::default(),
         request,
@@ -284,12 +308,12 @@ pub fn can_apply_while_live(task: &Task, run: &Run) -> bool {
     task.spec.interactive && run.phase() == Phase::Working && run.had_workspace()
 }
 
-/// Returns the ids of the tasks that `task` comes after and whose changes may still be applied.
-pub fn unsettled_predecessors(store: &Store, task: &Task) -> Result<Vec<String>> {
+/// Returns the tasks that `task` comes after and whose changes may still be applied.
+pub fn unsettled_predecessors(store: &Store, task: &Task) -> Result<Vec<Task>> {
     let is_unsettled = |ancestor: &Task| {
         ancestor.state.is_active() || matches!(ancestor.state, TaskState::Review | TaskState::Unknown)
     };
-    Ok(store.ancestors(task)?.into_iter().filter(is_unsettled).map(|ancestor| ancestor.id).collect())
+    Ok(store.ancestors(task)?.into_iter().filter(is_unsettled).collect())
 }
 
 /// Fails if retention has removed the run's change and evidence.
@@ -330,7 +354,7 @@ pub fn require_undecided_change<'a>(task: &Task, run: Option<&'a Run>) -> Result
     let refuse = |why: &str| Error::refused(format!("{name} {why}"));
     match run {
         // A request cuts the comparisons short before it is stored.
-        Some(run) if run.is_comparing() && run.has_undecided_change() => Ok(run),
+        Some(run) if (run.is_comparing() || run.is_cross_testing()) && run.has_undecided_change() => Ok(run),
         Some(run) if run.is_checkpoint() && run.phase() == Phase::Finished && run.has_undecided_change() => Ok(run),
         Some(run) if run.awaits_approval() && task.state.is_active() => {
             Err(refuse("waits for your approval").hint("see `checkrein gates`"))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::recheck::CheckedTree;
-use super::{automatic, changes, execute, recheck, request};
+use super::{changes, conflicts, execute, recheck, request};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
@@ -19,10 +19,11 @@ use crate::engine::{evidence, runs};
 use crate::error::{Error, ErrorContext, ErrorKind, Result};
 use crate::workspace::apply::{self, Applier, check_paths};
 use crate::workspace::base::Base;
-use crate::workspace::{diff, merge, selection};
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, MergeTarget, Merger};
+use crate::workspace::{diff, selection};
 
 /// How many times an apply runs the checks again while the project keeps changing.
-const MAX_RECHECKS: usize = 3;
+pub const MAX_RECHECKS: usize = 3;
 
 /// Applies the `selected` part of the change `whole`.
 pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()> {
@@ -33,13 +34,14 @@ pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()
     if change.files.is_empty() {
         return Err(Error::refused("it has changed nothing since it was last applied"));
     }
-    let merged = merge_and_check(job, &run, &applier, &change, change != *whole)?;
+    let merged = merge_and_check(job, &run, &applier, &change, change != *whole, changes::merge_style(&run))?;
     applied.push(merged.clone());
     let step = if run.is_live() { Some(changes::save(&job.blobs, &change)?) } else { None };
     write_and_record(job, &run, &applier, merged, &applied, |store| match step {
         Some(step) => runs::update(store, job.key, |run| run.add_step(step)).map(drop),
         None => {
-            let rest = || merge::merge_onto(applier.tree(), &job.project, whole, &job.blobs);
+            let merger = Merger::new(&job.project, &job.blobs, MergeStyle::WithoutDrivers);
+            let rest = || merger.merge_cleanly(applier.tree(), whole, ChangeOrigin::of(&run));
             let is_partial = !selected.is_whole() && !rest().is_ok_and(|rest| rest.files.is_empty());
             mark_applied(job, store, is_partial)
         }
@@ -52,7 +54,8 @@ pub fn reapply(job: &Job) -> Result<()> {
     let applier = execute::acquire_apply_lock(job)?;
     let run = job.run()?;
     let whole = changes::including_applied_steps(&job.store, &run, &job.blobs)?;
-    let merged = merge_and_check(job, &run, &applier, &whole, false)?;
+    let style = super::reapply::merge_style(&job.store, &job.project, &job.blobs, &run)?;
+    let merged = merge_and_check(job, &run, &applier, &whole, false, style)?;
     let earlier = job.store.applied(job.key)?;
     let mut in_tree = earlier.iter().fold(Change::default(), |all, change| all.then(change));
     in_tree.files.retain(|file| merged.file(&file.path).is_none());
@@ -89,7 +92,7 @@ pub fn undo(job: &Job) -> Result<()> {
         Some(step) if is_undoing_step => Some(changes::load(&job.blobs, *step)?),
         _ => None,
     };
-    let reversal = reverse_change(job, &applier, &applied.pop().unwrap_or_default())?;
+    let reversal = reverse_change(job, &run, &applier, &applied.pop().unwrap_or_default())?;
     write_and_record(job, &run, &applier, reversal, &applied, |store| {
         if let Some(step) = step {
             runs::update(store, job.key, Run::remove_last_step)?;
@@ -114,9 +117,11 @@ fn mark_applied(job: &Job, store: &Store, is_partial: bool) -> Result<()> {
 }
 
 /// Returns the change that takes `applied` out of the working tree, and keeps the edits that the user has made since.
-fn reverse_change(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
+fn reverse_change(job: &Job, run: &Run, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
-    let reversal = match merge::merge_onto(applier.tree(), &job.project, &applied.inverse(), &job.blobs) {
+    let merger = Merger::new(&job.project, &job.blobs, MergeStyle::AdjacentEdits);
+    let origin = ChangeOrigin { resolutions: &[], ..ChangeOrigin::of(run) };
+    let reversal = match merger.merge_cleanly(applier.tree(), &applied.inverse(), origin) {
         Err(error) if error.kind == ErrorKind::Refused => {
             return Err(Error::refused(format!("undoing {}", error.message))
                 .hint("nothing was written: revert your later edits to those files first")
@@ -133,7 +138,14 @@ fn reverse_change(job: &Job, applier: &Applier<'_>, applied: &Change) -> Result<
 }
 
 /// Merges the change with the working tree as it is now, and makes sure that the checks have passed on the result.
-fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change, is_partial: bool) -> Result<Change> {
+fn merge_and_check(
+    job: &Job,
+    run: &Run,
+    applier: &Applier<'_>,
+    change: &Change,
+    is_partial: bool,
+    style: MergeStyle,
+) -> Result<Change> {
     check_paths(change)?;
     if let Some(warning) = request::missing_dependency_warning(&job.store, &job.task, run)? {
         job.record_run_note(warning);
@@ -144,13 +156,10 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
             return Err(Error::refused(reason));
         }
         job.set_activity("merging")?;
-        let merged = match merge::merge_onto(applier.tree(), &job.project, change, &job.blobs) {
-            Err(error) if error.kind == ErrorKind::Refused && run.is_live() => {
-                let hint = "nothing was written: name the other paths, or exit the agent and let `checkrein retry` resolve the conflict";
-                return Err(Error::refused(error.message).hint(hint));
-            }
-            result => result?,
-        };
+        let merger = Merger::new(&job.project, &job.blobs, style);
+        let result = merger.merge(&MergeTarget::tree(applier.tree()), change, ChangeOrigin::of(run))?;
+        let merged = result.into_clean().map_err(|error| error.hint(conflicts::hint(&job.id)))?;
+        check_paths(&merged)?;
         if is_partial && merged.files.is_empty() {
             return Err(Error::refused("that part is in the project already"));
         }
@@ -171,11 +180,6 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
                 continue;
             }
         }
-        if run.pending_operation_request() == Some(&OperationRequest::AutomaticApply)
-            && let Some(operation) = automatic::unfinished_git_operation(&job.store, &job.task, run)?
-        {
-            return Err(Error::refused(operation.to_string()));
-        }
         let changed_meanwhile = applier.differing_paths(&merged, |file| file.old)?;
         if changed_meanwhile.is_empty() {
             return Ok(merged);
@@ -188,7 +192,7 @@ fn merge_and_check(job: &Job, run: &Run, applier: &Applier<'_>, change: &Change,
 
 /// Runs the checks on `base` with `merged` applied, and fails if any of them does.
 fn check_merged(job: &Job, run: &Run, base: Base, change: &Change, merged: &Change, is_partial: bool) -> Result<()> {
-    let other_checks = recheck::checks_applied_since(job)?;
+    let other_checks = recheck::checks_applied_since(&job.store, &job.task, run, &job.current_spec()?.checks)?;
     let is_whole = !is_partial && !run.is_live() && run.steps().is_empty();
     let has_project_changed = run.start.source != Some(base.source_digest());
     let tree = CheckedTree { base: &Arc::new(base), merged, without_change: None };
@@ -224,7 +228,7 @@ fn write_and_record(
         for file in &change.files {
             tracing::debug!(path = %file.path, status = %file.status(), "writing a file");
         }
-        applier.write(job.key, run.completed_operations() + 1, &change)?;
+        applier.write(job.key, run.completed_operations() + 1, &change, None)?;
         if run.has_undecided_change() && run.pending_operation_request() != Some(&OperationRequest::Undo) {
             job.update_with_events([Event::Stage { stage: Stage::Applied }], Run::mark_written)?;
         }

@@ -66,7 +66,7 @@ fn check_answer_fits(gate: &Gate, answer: &GateAnswer) -> Result<()> {
 fn carry_out(engine: &Engine, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let Engine { paths, store } = engine;
     match (gate.request.kind, &gate.request.lesson) {
-        (GateKind::Feature, _) => features::record_approval(store, gate, answer),
+        (GateKind::Feature, _) => features::record_approval(paths, store, gate, answer),
         (GateKind::Note, _) if answer.approved => notes::accept(engine, gate),
         (_, Some(lesson)) if answer.approved => {
             lesson_patch::apply(paths, &store.task(store.run(gate.run)?.task)?.project, &lesson.patch)

@@ -5,10 +5,12 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::process::{Pid, Signal, kill_process_group, pidfd_send_signal};
 
+use super::scheduler;
 use crate::config::paths::Paths;
 use crate::domain::run::Phase;
 use crate::domain::task::TaskState;
 use crate::domain::text;
+use crate::engine::apply::automatic;
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
@@ -56,9 +58,11 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
                 return Ok(false);
             }
             runs::set_task_state(store, target.task.key, TaskState::Cancelled)?;
+            automatic::start_due_applies(paths, store, &target.task)?;
             Ok(true)
         })?;
         if is_cancelled {
+            scheduler::revive(engine)?;
             wake::announce_change(paths);
             return Ok(());
         }
@@ -67,6 +71,8 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
     live.kill_flag().set(true)?;
     let counts = end_sandboxes(std::slice::from_ref(&live));
     live.wake();
+    // An operation that waits for its turn has no runner, so the scheduler must start one to record the kill.
+    wake::announce_change(paths);
     counts.check().map(drop)
 }
 

@@ -12,6 +12,7 @@ use crate::domain::change::Digest;
 use crate::domain::run::{Run, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::engine::Engine;
+use crate::engine::candidates;
 use crate::engine::ipc::wake;
 use crate::engine::verify::cache;
 use crate::error::{Error, ErrorContext, Result};
@@ -198,7 +199,9 @@ fn is_needed(Engine { store, .. }: &Engine, task: &Task, run: &Run, undo: Durati
 fn sweep_files(Engine { paths, store }: &Engine, keep: Duration) {
     let is_in_use = |holder: BaseHolder| match holder {
         BaseHolder::Process(pid) => ProcessInfo::read(pid).is_some(),
-        BaseHolder::Task(task) => !store.task(task).is_ok_and(|task| !task.state.is_active()),
+        BaseHolder::Task(task) => !store.task(task).is_ok_and(|task| {
+            !task.state.is_active() && candidates::base::is_needed(store, &task).is_ok_and(|is_needed| !is_needed)
+        }),
         BaseHolder::Run(run) => !store.run(run).is_ok_and(|run| run.is_settled()),
     };
     let is_unneeded = |owner: BaseHolder| match owner {

@@ -20,6 +20,7 @@ pub fn reuse_or_create_base(job: &Job) -> Result<Base> {
         Base::share(project, task_holder, BaseHolder::Run(job.key)).cannot("hold the task's base")?;
         job.record_progress([], |run| {
             run.start.commit = first.start.commit.clone();
+            run.start.branch = first.start.branch.clone();
             run.start.built_on = first.start.built_on.clone();
         })?;
         return Ok(base);

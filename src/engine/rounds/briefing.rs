@@ -50,5 +50,5 @@ fn carry_over(job: &Job, files: &RoundFiles, base: &Base, from: &Run, carried: &
     // checkrein writes progress.md itself, so the role has no say about that file.
     let mut kept = briefing::without_denied_files(job, change, Some(&files.progress), carried);
     merge_list(job, files, base, &mut kept)?;
-    briefing::merge_onto_base(job, base, kept, carried)
+    briefing::merge_onto_base(job, base, from, kept, carried)
 }

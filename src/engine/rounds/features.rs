@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::config::paths::Paths;
 use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::gate::{Gate, GateAnswer};
@@ -79,7 +80,7 @@ pub fn statuses(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Res
 
 /// Records the user's answer to a round's gate. No check can verify a new feature list, or a feature without a check,
 /// so the user's approval counts as the verdict and makes the round a checkpoint.
-pub fn record_approval(store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
+pub fn record_approval(paths: &Paths, store: &Store, gate: &Gate, answer: &GateAnswer) -> Result<()> {
     let objection = (!answer.approved).then(|| answer.explanation());
     let (verdict, stage) =
         if answer.approved { (Verdict::Verified, Stage::Verified) } else { (Verdict::Rejected, Stage::Candidate) };
@@ -91,5 +92,5 @@ pub fn record_approval(store: &Store, gate: &Gate, answer: &GateAnswer) -> Resul
         }
         run.record_round_approval(objection);
     })?;
-    automatic::start_due_applies(store, &store.task(run.task)?)
+    automatic::start_due_applies(paths, store, &store.task(run.task)?)
 }

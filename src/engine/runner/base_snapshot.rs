@@ -15,8 +15,8 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::later_history::HistoryEnd;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
-use crate::workspace::carry;
 use crate::workspace::git::history::GitHistory;
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, Merger};
 use crate::workspace::project::Project;
 
 /// Returns the base that the run started from. The stored base is not synced to the disk, so a crash may have damaged
@@ -88,7 +88,7 @@ pub fn create(job: &Job) -> Result<Base> {
         let is_missing = ancestor.state == TaskState::Review
             || (ancestor.state == TaskState::Done && is_outside_tree && !is_merged(&run));
         if is_missing && run.stage().is_some() {
-            unapplied.push((ancestor.run_id(run.number), run.key));
+            unapplied.push((ancestor.run_id(run.number), run));
         }
     }
     let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
@@ -104,13 +104,13 @@ pub fn create(job: &Job) -> Result<Base> {
         job.record_run_note(note);
     }
     for (index, (id, run)) in unapplied.iter().enumerate() {
-        let mut change = job.store.change(*run)?;
+        let mut change = job.store.change(run.key)?;
         let mut conflicts = CarriedChange::default();
         change
             .files
             .retain(|file| base.is_source(&file.path) || !project.policy.hides(&file.path, false, file.old.is_none()));
-        let merged = carry::carry_onto(&base, &change, &job.blobs, &mut conflicts)
-            .cannot(format_args!("merge the change of {id}"))?;
+        let merger = Merger::new(project, &job.blobs, changes::merge_style(run));
+        let merged = merger.carry_onto(&base, &change, ChangeOrigin::of(run), &mut conflicts)?;
         if !conflicts.unmerged().is_empty() {
             let others: String = unapplied[..index].iter().map(|(other, _)| format!("{other} or ")).collect();
             return Err(Error::refused(format!(
@@ -122,8 +122,10 @@ pub fn create(job: &Job) -> Result<Base> {
         base.add_change(project, BaseHolder::Run(job.key), &merged, &job.blobs)
             .cannot(format_args!("build on the change of {id}"))?;
     }
+    let branch = history.ok().filter(|_| task.spec.from.is_none()).and_then(|history| history.current_branch());
     job.record_progress([], |run| {
         run.start.commit = commit;
+        run.start.branch = branch;
         run.start.built_on = unapplied.into_iter().map(|(id, _)| id).collect();
     })?;
     Ok(base)
@@ -148,11 +150,12 @@ impl<'a> BaseRebuilder<'a> {
     /// working tree. A change that conflicts is skipped, because it must have been committed and edited since.
     fn rewind(&self, base: &mut Base, run: &Run, commit: &str) -> Result<()> {
         base.rewind(self.project, self.holder, commit, &self.holder.workspace(self.paths))?;
-        for (_, change) in changes::applied_before(self.store, run, self.blobs)? {
+        let merger = Merger::new(self.project, self.blobs, MergeStyle::WithoutDrivers);
+        for (earlier, change) in changes::applied_before(self.store, run, self.blobs)? {
             let mut conflicts = CarriedChange::default();
-            carry::carry_onto(base, &change, self.blobs, &mut conflicts).cannot("merge the change")?;
+            let merged = merger.carry_onto(base, &change, ChangeOrigin::of(&earlier), &mut conflicts)?;
             if conflicts.unmerged().is_empty() {
-                self.merge_into(base, &change, &mut conflicts)?;
+                base.add_change(self.project, self.holder, &merged, self.blobs).cannot("add the change to the base")?;
             }
         }
         Ok(())
@@ -175,7 +178,7 @@ impl<'a> BaseRebuilder<'a> {
             && let Some(commit) = &run.start.commit
         {
             self.rewind(&mut base, run, commit)?;
-            self.merge_into(&mut base, &changes::applied_steps(self.blobs, run)?, conflicts)?;
+            self.merge_into(&mut base, run, &changes::applied_steps(self.blobs, run)?, conflicts)?;
         }
         // The run got these notes when its original base was made.
         self.hide_later_history(&mut base, task, run.start.commit.as_deref())?;
@@ -184,16 +187,23 @@ impl<'a> BaseRebuilder<'a> {
                 if (earlier.has_undecided_change() || earlier.is_only_branched())
                     && run.start.built_on.contains(&ancestor.run_id(earlier.number))
                 {
-                    self.merge_into(&mut base, &self.store.change(earlier.key)?, conflicts)?;
+                    self.merge_into(&mut base, &earlier, &self.store.change(earlier.key)?, conflicts)?;
                 }
             }
         }
         Ok(base)
     }
 
-    /// Merges `change` into `base`, and returns the merged change.
-    pub fn merge_into(&self, base: &mut Base, change: &Change, conflicts: &mut CarriedChange) -> Result<Change> {
-        let change = carry::carry_onto(base, change, self.blobs, conflicts).cannot("merge the change")?;
+    /// Merges `change`, which is work of `run`, into `base`. Returns the merged change.
+    pub fn merge_into(
+        &self,
+        base: &mut Base,
+        run: &Run,
+        change: &Change,
+        conflicts: &mut CarriedChange,
+    ) -> Result<Change> {
+        let merger = Merger::new(self.project, self.blobs, changes::merge_style(run));
+        let change = merger.carry_onto(base, change, ChangeOrigin::of(run), conflicts)?;
         base.add_change(self.project, self.holder, &change, self.blobs).cannot("add the change to the base")?;
         Ok(change)
     }

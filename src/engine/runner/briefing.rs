@@ -11,11 +11,12 @@ use crate::domain::role::Decision;
 use crate::domain::run::{CheckResult, Run};
 use crate::domain::task::attempts;
 use crate::domain::text;
+use crate::engine::apply::changes;
 use crate::engine::lessons::notes;
 use crate::engine::verify::check_output;
-use crate::error::{ErrorContext, Result};
+use crate::error::Result;
 use crate::workspace::base::Base;
-use crate::workspace::carry;
+use crate::workspace::merge::{ChangeOrigin, Merger};
 
 /// How many of the last lines of a failed check's output the agent is shown.
 const OUTPUT_LINES: usize = 30;
@@ -48,7 +49,7 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
         && !from.is_all_in_working_tree()
     {
         let kept = without_denied_files(job, job.store.change(from.key)?, None, carried);
-        change = Some(merge_onto_base(job, base, kept, carried)?);
+        change = Some(merge_onto_base(job, base, from, kept, carried)?);
     }
 
     let before: Vec<&Run> = runs.iter().filter(|earlier| earlier.key < run.key).collect();
@@ -103,10 +104,16 @@ pub fn without_denied_files(
     kept
 }
 
-/// Merges an earlier run's files with the new base. Adds a note to the run about each conflict and about dropped files.
-pub fn merge_onto_base(job: &Job, base: &Base, files: Vec<FileChange>, carried: &mut CarriedChange) -> Result<Change> {
-    let change = carry::carry_onto(base, &Change::from_files(files), &job.blobs, carried)
-        .cannot("carry the earlier change over")?;
+/// Merges files of the run `from` with the new base. Adds a note to the run about each conflict and about dropped files.
+pub fn merge_onto_base(
+    job: &Job,
+    base: &Base,
+    from: &Run,
+    files: Vec<FileChange>,
+    carried: &mut CarriedChange,
+) -> Result<Change> {
+    let merger = Merger::new(&job.project, &job.blobs, changes::merge_style(from));
+    let change = merger.carry_onto(base, &Change::from_files(files), ChangeOrigin::of(from), carried)?;
     for (path, _) in &carried.conflicts {
         job.record_run_note(format!("it began with a conflict in {path}"));
     }

@@ -19,6 +19,7 @@ use crate::terminal::recording;
 use crate::workspace::base::Base;
 use crate::workspace::collect::{CollectMode, CollectedChange};
 use crate::workspace::home::{SandboxHome, conversation};
+use crate::workspace::merge::listing;
 use crate::workspace::remove::remove_tree;
 use crate::workspace::{diff, overlay};
 
@@ -144,6 +145,12 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
     }
     let whole = applied_steps.then(&change);
     let is_all_applied = change.files.is_empty() && !run.steps().is_empty();
+    let listing = match &base {
+        Some(base) if run.start.listing.is_none() && !change.files.is_empty() => {
+            Some(listing::store(base, &job.blobs).cannot("list the base's files")?)
+        }
+        _ => run.start.listing,
+    };
     let source = match base {
         Some(base) if !run.steps().is_empty() => Some(base.source_digest_with(&applied_steps)),
         _ => run.start.source,
@@ -200,6 +207,7 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         }
         runs::update(store, job.key, |run| {
             run.start.source = source;
+            run.start.listing = listing;
             run.observed.approved_paths = approved_paths;
             run.observed.conversation = conversation;
             run.observed.services = services;

@@ -8,7 +8,7 @@ pub mod briefing;
 mod conclude;
 mod disk;
 pub mod filter;
-mod hooks;
+pub mod hooks;
 pub mod host;
 pub mod job;
 mod launch;

@@ -133,6 +133,7 @@ fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, S
         ("CHECKREIN_RUN", Some(job.id.clone())),
         ("CHECKREIN_ROLE", Some(job.task.role.name.clone())),
         ("CHECKREIN_FEATURE", job.run()?.round.and_then(|round| round.feature)),
+        ("CHECKREIN_CANDIDATE", spec.group.as_ref().map(|group| group.number.to_string())),
         ("CHECKREIN_GOAL", spec.goal.clone()),
         ("CHECKREIN_STOP_WHEN", spec.stop_when.clone()),
         ("CHECKREIN_AUDIENCE", spec.audience.clone()),

@@ -20,6 +20,7 @@ use crate::domain::task::{Check, TaskCommand, attempts};
 use crate::domain::text;
 use crate::engine::actions::ActionDispatcher;
 use crate::engine::apply::{LiveApplyWorker, changes};
+use crate::engine::candidates;
 use crate::engine::rounds;
 use crate::engine::verify::{checks, examination};
 use crate::error::{Error, ErrorContext, Result};
@@ -28,6 +29,7 @@ use crate::sandbox::view::grants;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
 use crate::terminal::live::LiveTerminal;
 use crate::terminal::recording;
+use crate::workspace::merge::listing;
 
 /// How often one run resumes an agent that has stopped while its login was renewed.
 const MAX_LOGIN_RESTARTS: usize = 3;
@@ -64,8 +66,11 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let access = ModelAccess::obtain(job)?;
     let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
-    let base =
-        Arc::new(if round_files.is_some() { rounds::reuse_or_create_base(job)? } else { base_snapshot::create(job)? });
+    let base = Arc::new(match round_files {
+        Some(_) => rounds::reuse_or_create_base(job)?,
+        None if job.task.spec.group.is_some() => candidates::base::reuse_or_create(job)?,
+        None => base_snapshot::create(job)?,
+    });
     let _ = job.base.set(base.clone());
     let actions = ActionDispatcher::open(job)?;
     for problem in grants::problems(&job.task.role, &job.task.submitter, &job.task.project) {
@@ -88,7 +93,11 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     let purpose = SandboxPurpose::Agent { terminal: &terminal, socket: &socket, carried: briefing.change.as_ref() };
     let mut session = SandboxSession::start(job, &SandboxSpec { directory: &scratch, base: &base, purpose })?;
     let carried = briefing.change.as_ref().map(|change| changes::save(&job.blobs, change)).transpose()?;
+    // The change of an interactive run can be merged while it is live. Any other run lists its base when it ends.
+    let store_listing = || listing::store(&base, &job.blobs).and_then(|blob| job.blobs.sync().map(|()| blob));
+    let listing = job.task.spec.interactive.then(store_listing).transpose().cannot("list the base's files")?;
     job.record_progress([], |run| {
+        run.start.listing = listing;
         run.start.recorded_from = recorded_from;
         run.start.carried_change_blob = carried;
         run.start.source = Some(base.source_digest());

@@ -14,7 +14,7 @@ use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::queue::BlockReason;
 use crate::domain::run::{Ending, Phase, Run, RunKey};
-use crate::engine::apply::request;
+use crate::engine::apply::{automatic, request};
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::{spawn, wake};
 use crate::engine::{Engine, evidence, runs};
@@ -33,6 +33,8 @@ const MAX_RUNNER_STARTS: u32 = 4;
 
 /// How long to wait before trying again to give up on an apply, after the store has failed.
 const RETRY_DELAY: Duration = Duration::from_secs(5);
+
+const MERGE_QUEUE_WAIT: &str = "the merge queue";
 
 /// The age at which a temporary workspace counts as abandoned. Those are made to test a sandbox or to show a live run's
 /// diff, and neither takes this long.
@@ -91,9 +93,11 @@ impl<'a> Runners<'a> {
 
     /// Starts or adopts a runner for each unfinished run that is not being watched.
     pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
-        let unfinished = self.engine.store.unfinished_runs()?;
+        let mut unfinished = self.engine.store.unfinished_runs()?;
+        // The first change in a merge queue gets the runner that lands them all.
+        unfinished.sort_by_key(|run| run.pending_operation().map(|operation| operation.id));
         for run in &unfinished {
-            if !self.watched.contains(&run.key) && !self.waits_for_a_claim(run, &unfinished)? {
+            if !self.watched.contains(&run.key) && !self.must_wait(run, &unfinished)? {
                 match self.start_or_adopt(run, lease)? {
                     Ok(()) => _ = self.watched.insert(run.key),
                     // The run is not to blame for this, and gets its runner once there is room.
@@ -105,14 +109,14 @@ impl<'a> Runners<'a> {
         Ok(())
     }
 
-    /// Returns whether an operation must wait for a claim, and records that wait. An apply may run the checks again,
-    /// and those may use a resource that the task claims by name, such as `db:staging`.
-    fn waits_for_a_claim(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
+    /// Returns whether an operation must wait for a claim or for the runner of its merge queue, and records that wait.
+    /// An apply may run the checks again, and those may use a resource that the task claims by name, such as `db:staging`.
+    fn must_wait(&self, run: &Run, unfinished: &[Run]) -> Result<bool> {
         let Engine { paths, store } = self.engine;
         if run.phase() != Phase::Operating
             || run.runner_starts() > 0
             || run.is_forced()
-            || run.pending_operation_request() == Some(&OperationRequest::Undo)
+            || matches!(run.pending_operation_request(), None | Some(OperationRequest::Undo))
         {
             return Ok(false);
         }
@@ -121,7 +125,12 @@ impl<'a> Runners<'a> {
             |other: &&Run| other.is_live() || other.runner_starts() > 0 || self.watched.contains(&other.key);
         let mut wait = None;
         for other in unfinished.iter().filter(has_started) {
+            let is_leader =
+                !other.is_live() && other.last_operation().is_some_and(|it| it.request.is_for_merge_queue());
             let other = store.queue_entry(other.task)?;
+            if is_leader && run.is_in_merge_queue() && other.scheduling.project == entry.scheduling.project {
+                wait = Some(WaitReason { description: MERGE_QUEUE_WAIT.into(), needs_user: false });
+            }
             if wait.is_none()
                 && let Some(claim) = claims::conflict(&entry.scheduling, &other.scheduling, true)
             {
@@ -129,12 +138,17 @@ impl<'a> Runners<'a> {
                 wait = Some(WaitReason { description: reason.to_string(), needs_user: false });
             }
         }
-        // A killed operation gets its runner at once, so that the runner can record the kill.
-        if wait.is_some() && LiveDirectory::of(paths, run.key).kill_flag().is_raised() {
+        // The kill switch finds a run by its live directory. A killed operation gets its runner at once, so that the
+        // runner can record the kill.
+        let live = LiveDirectory::of(paths, run.key);
+        if wait.is_some() && (live.create().is_err() || live.kill_flag().is_raised()) {
             wait = None;
         }
-        if run.recorded_wait() != wait.as_ref() {
-            runs::update(store, run.key, |run| run.set_wait(wait.clone()))?;
+        // The runner of the merge queue may be waiting for this task's secrets.
+        let waits_for_user = wait.is_some() && run.recorded_wait().is_some_and(|wait| wait.needs_user);
+        if run.recorded_wait() != wait.as_ref() && !waits_for_user {
+            let set_wait = |run: &mut Run| run.set_wait(wait.clone().filter(|_| run.pending_operation().is_some()));
+            store.transaction_nosync(|| runs::update(store, run.key, set_wait))?;
             wake::announce_change(paths);
         }
         Ok(wait.is_some())
@@ -243,7 +257,10 @@ fn record_abandoned(Engine { paths, store }: &Engine, run: &Run, reason: String)
                 _ => run.abort(Ending::Lost, reason),
             }
             run.finish(Timestamp::now());
-        })
+        })?;
+        // The other candidates of its group may have been waiting for this one.
+        let task = store.task(run.task)?;
+        if task.spec.group.is_some() { automatic::start_due_applies(paths, store, &task) } else { Ok(()) }
     })?;
     wake::announce_change(paths);
     Ok(())

@@ -44,7 +44,7 @@ fn read_with(
     store.read_transaction(|| {
         let queued = queued()?;
         let mut predecessors = Vec::new();
-        for key in queued.iter().flat_map(|entry| &entry.scheduling.after) {
+        for key in queued.iter().flat_map(|entry| entry.scheduling.after.iter().chain(&entry.scheduling.behind)) {
             if let Some(id_and_state) = store.id_and_state(*key)? {
                 predecessors.push((*key, id_and_state));
             }

@@ -31,6 +31,11 @@ impl RunBlob {
         if let Some(carried) = run.start.carried_change_blob {
             blobs.push(Self::Change(carried));
         }
+        blobs.extend(run.start.listing.map(Self::Plain));
+        for resolution in run.resolutions() {
+            let versions = resolution.files.iter().map(|file| file.new).chain([resolution.versions.mine]);
+            blobs.extend(versions.flatten().map(|version| Self::Plain(version.content)));
+        }
         if let Some(conversation) = run.observed.conversation {
             blobs.push(Self::Conversation(conversation));
         }

@@ -20,16 +20,19 @@ const RUN_SECTIONS: [&str; 7] =
     ["", "/start", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
 
 /// The fields of a run's record that checkrein acts on, as JSON pointers. Every other field is evidence.
-const RUN_DATA: [&str; 11] = [
+const RUN_DATA: [&str; 14] = [
     "/retry",
     "/round",
     "/start/commit",
+    "/start/branch",
     "/start/built_on",
     "/observed/approved_paths",
     "/observed/pending_cleanups",
     "/change/branches",
+    "/change/draft",
     "/change/edited",
     "/change/flags",
+    "/change/resolutions",
     "/change/reviews",
     "/change/state/hold/git_marker",
 ];

@@ -49,6 +49,11 @@ impl Store {
                 && earlier_operation.as_ref() != Some(operation)
             {
                 self.save_operation_result(operation)?;
+                // In the merge queue, the checks may have run for another run, whose events alone name their output.
+                if let Some(findings) = &operation.recheck {
+                    let outputs = findings.results().map(|result| result.output);
+                    self.add_blob_refs(key, outputs.chain(findings.proof.findings.iter().filter_map(|it| it.output)))?;
+                }
             }
             for blob in RunBlob::all_of(&run) {
                 if !earlier_blobs.contains(&blob) {
@@ -106,10 +111,11 @@ impl Store {
     }
 
     /// Returns the `count` runs with the same project, role and agent whose changes were decided on last, latest first.
+    /// A candidate that was discarded for another is left out.
     pub fn last_decided(&self, scheduling: &SchedulingInfo, count: u32) -> Result<Vec<Run>> {
         let condition =
             "task IN (SELECT key FROM tasks WHERE project = ? AND ticket ->> 'role' = ? AND ticket ->> 'agent' IS ?)
-            AND record ->> '$.change.decided_at' IS NOT NULL
+            AND record ->> '$.change.decided_at' IS NOT NULL AND record ->> '$.change.lost_to' IS NULL
             ORDER BY unixepoch(record ->> '$.change.decided_at', 'subsec') DESC LIMIT ?";
         let SchedulingInfo { project, role, agent, .. } = scheduling;
         self.runs_where(condition, params![project.to_string_lossy(), role, agent, count])

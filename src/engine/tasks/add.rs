@@ -14,13 +14,13 @@ use crate::config::{answers, project, toolchains};
 use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::round::features::{self, FeatureList};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskSpec, TaskState};
-use crate::engine::Engine;
 use crate::engine::agents::keys::{self, TaskSecrets};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::setup::doctor;
 use crate::engine::store::Store;
+use crate::engine::{Engine, candidates};
 use crate::error::{Error, Result};
 use crate::workspace::git::history::GitHistory;
 
@@ -65,6 +65,10 @@ pub fn add_along_with(
                 .hint(format!("`dir` is a path from the project's root, {}", project.display())));
         }
     }
+    let mut expanded = Vec::new();
+    for draft in drafts {
+        expanded.extend(candidates::expand(store, project, draft, &expanded)?);
+    }
     Switches::allocate(paths)?;
     doctor::require_sandbox(paths, &settings)?;
 
@@ -78,8 +82,7 @@ pub fn add_along_with(
     let identity = identity?;
     let resolver = AgentResolver { paths, library, consent };
     let mut ready = Vec::new();
-    for draft in drafts {
-        let mut draft = draft.clone();
+    for mut draft in expanded {
         let submitter = submitter::with_environment(&identity, &draft.role, &toolchains);
         if draft.spec.command.is_none() && draft.spec.agent.is_none() {
             draft.spec.agent = Some(resolver.default_agent(&submitter)?);
@@ -109,6 +112,7 @@ pub fn add_along_with(
             added.push(insert(store, project, draft, submitter, lookup, keys)?);
         }
         link_predecessors(store, &mut added)?;
+        candidates::link(store, &mut added.iter_mut().map(|added| &mut added.task).collect::<Vec<_>>())?;
         Ok(added)
     })?;
     drop(scheduler_hold);
@@ -157,7 +161,7 @@ fn insert(
     lookup: Result<AgentLookup>,
     keys: &mut TaskSecrets,
 ) -> Result<AddedTask> {
-    let TaskDraft { naming, spec, role } = draft;
+    let TaskDraft { naming, spec, role, .. } = draft;
     let (TaskNaming::Explicit(name) | TaskNaming::FromFileName(name) | TaskNaming::Generated(name)) = &naming;
     let mut id = name.clone();
     for number in 2.. {

@@ -127,9 +127,10 @@ fn parse_proposal(library: &DefinitionLibrary, proposer: &Task, name: &str, text
         return Err(Error::refused(format!("the role {} may not propose for the role {}", role.name, spec.role))
             .hint(format!("choose from: {}", role.propose.join(", "))));
     }
-    if spec.every.is_some() || !matches!(spec.apply, ApplyMode::Ask | ApplyMode::Never) {
+    if spec.every.is_some() || !draft.candidates.is_empty() || !matches!(spec.apply, ApplyMode::Ask | ApplyMode::Never)
+    {
         return Err(Error::refused("a proposed task runs once, and is never applied automatically")
-            .hint("remove `every` and `apply`"));
+            .hint("remove `every`, `best_of` and `apply`"));
     }
     if spec.command.is_none() && spec.agent.is_none() {
         spec.agent = proposer.spec.agent.clone();

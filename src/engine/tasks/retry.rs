@@ -6,19 +6,22 @@ use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
 use crate::config::{role, toolchains};
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
-use crate::domain::run::{Phase, RetryRequest, Run};
-use crate::domain::task::{Task, TaskState, attempts};
+use crate::domain::run::{LandOptions, Phase, RetryRequest, Run};
+use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::engine::agents::{AgentResolver, Consent, keys, route};
 use crate::engine::{Engine, rounds};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::policy::environment;
 
-/// The options of a retry. `message` is passed on to the agent.
+/// The options of a retry. `message` is passed on to the agent, with the user's comments on the change.
+#[derive(Default)]
 pub struct RetryOptions {
     pub message: Option<String>,
     /// Whether to start without the change and the conversation of the earlier run.
     pub is_fresh: bool,
+    /// For `land --retry`: how the change is to land, and the tasks that go first.
+    pub landing: Option<(LandOptions, Vec<TaskKey>)>,
 }
 
 /// Queues the task again. A retry keeps the task's goal and checks. The role, the agent and the key are loaded again,
@@ -72,8 +75,16 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
             _ => runs.last(),
         };
         rounds::close_approval_gates(store, &task)?;
-        task.retry =
-            Some(RetryRequest { from: from.map(|run| run.key), message, applied: attempts::count_confirmed(&runs) });
+        let reviewed = if target.is_exact {
+            runs.iter().find(|run| Some(run.key) == target.run.as_ref().map(|named| named.key))
+        } else {
+            runs.last()
+        };
+        let message = reviewed.map(Run::draft_review).cloned().unwrap_or_default().retry_message(message);
+        let (landing, behind) = options.landing.unzip();
+        task.scheduling.behind = behind.unwrap_or_default();
+        let applied = attempts::count_confirmed(&runs);
+        task.retry = Some(RetryRequest { from: from.map(|run| run.key), message, applied, landing });
         if let Some(secrets) = secrets {
             keys.push((task.key, secrets));
         }
@@ -121,7 +132,7 @@ pub fn retry_refusal(task: &Task, runs: &[Run]) -> Option<Error> {
     }
     let activity = if task.state.is_active() {
         task.state.name()
-    } else if runs.iter().any(|run| run.phase() != Phase::Finished) {
+    } else if runs.iter().any(|run| run.phase() != Phase::Finished && !run.is_cross_testing()) {
         "being applied"
     } else {
         return None;

@@ -10,11 +10,11 @@ use crate::domain::queue::BlockReason;
 use crate::domain::run::{Phase, Run, Stage};
 use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::domain::text;
-use crate::engine::Engine;
 use crate::engine::agents::keys;
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::scheduler::snapshot;
+use crate::engine::{Engine, candidates};
 use crate::error::{Error, Result};
 use crate::policy::queue::admission::AdmissionDecision;
 
@@ -31,6 +31,8 @@ pub struct TaskStatus {
     pub waiting_for: Option<String>,
     /// Whether the task needs the user for something other than a gate or a review.
     pub needs_user: bool,
+    /// The task's place in its group, counted from 1, if it is a candidate.
+    pub rank: Option<usize>,
 }
 
 impl TaskStatus {
@@ -67,7 +69,13 @@ pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) ->
             let queue = snapshot::read(engine, &Settings::load_or_stop_admission(&engine.paths), missing_keys)?;
             plan.extend(queue.plan().into_iter().map(|(entry, step)| (entry.key, step)));
         }
-        let reader = StatusReader { engine, is_frozen, is_shut_down, open_gates, plan };
+        let mut ranks = HashMap::new();
+        for task in &tasks {
+            if !ranks.contains_key(&task.key) {
+                ranks.extend(candidates::ranked(store, task)?.iter().map(|candidate| candidate.task.key).zip(1..));
+            }
+        }
+        let reader = StatusReader { engine, is_frozen, is_shut_down, open_gates, plan, ranks };
         tasks.into_iter().map(|task| reader.status(task)).collect()
     })
 }
@@ -80,6 +88,7 @@ struct StatusReader<'a> {
     open_gates: Vec<Gate>,
     /// What the scheduler would do next with each queued task.
     plan: HashMap<TaskKey, AdmissionDecision>,
+    ranks: HashMap<TaskKey, usize>,
 }
 
 impl StatusReader<'_> {
@@ -92,7 +101,8 @@ impl StatusReader<'_> {
         });
         let wait = self.wait_reason(&task, &runs, &gates, paused);
         let needs_user = wait.as_ref().is_some_and(|wait| wait.needs_user);
-        Ok(TaskStatus { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.description), needs_user })
+        let rank = self.ranks.get(&task.key).copied();
+        Ok(TaskStatus { task, runs, gates, paused, waiting_for: wait.map(|wait| wait.description), needs_user, rank })
     }
 
     /// Returns the most important thing that the task waits for.

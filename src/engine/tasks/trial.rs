@@ -69,6 +69,7 @@ pub fn queue(
         spec.after.clear();
         spec.actions.clear();
         spec.reviewers.clear();
+        draft.candidates.clear();
         draft.role.actions.clear();
         draft.role.propose.clear();
         draft.naming = TaskNaming::Generated(format!("trial-{}", values::slug(&name)));

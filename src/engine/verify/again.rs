@@ -9,13 +9,13 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Ending, Inspection, Run, verdict};
 use crate::domain::task::attempts;
 use crate::domain::text;
-use crate::engine::apply::changes;
+use crate::engine::apply::{changes, conflicts};
 use crate::engine::rounds;
 use crate::engine::runner::base_snapshot::BaseRebuilder;
 use crate::engine::runner::job::Job;
-use crate::error::{Error, ErrorContext, Result};
+use crate::error::{Error, Result};
 use crate::workspace::base::Base;
-use crate::workspace::carry;
+use crate::workspace::merge::{ChangeOrigin, Merger};
 
 /// Judges the change on the project as it is now. The role still judges every path, because editing one line of a
 /// protected file does not approve the rest of it.
@@ -78,14 +78,15 @@ fn merge_with_project(job: &Job, run: &Run, change: &Change) -> Result<(Arc<Base
     job.set_activity("merging")?;
     let mut conflicts = CarriedChange::default();
     let base = BaseRebuilder::of(job).rebuild_for(&job.task, run, &mut conflicts)?;
-    let merged = carry::carry_onto(&base, change, &job.blobs, &mut conflicts).cannot("merge the change")?;
+    let merger = Merger::new(&job.project, &job.blobs, changes::merge_style(run));
+    let merged = merger.carry_onto(&base, change, ChangeOrigin::of(run), &mut conflicts)?;
     if !conflicts.unmerged().is_empty() {
         let subject = if run.edited().is_empty() { "it is" } else { "the edit is kept and" };
         return Err(Error::refused(format!(
             "{subject} not checked, since the change conflicts with the project in {}",
             text::short_list(&conflicts.unmerged())
         ))
-        .hint("`checkrein retry` asks the agent to resolve the conflict"));
+        .hint(conflicts::hint(&job.id)));
     }
     Ok((Arc::new(base), merged))
 }

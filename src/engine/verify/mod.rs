@@ -11,8 +11,8 @@ pub mod flags;
 mod laid_files;
 pub mod request;
 pub mod review;
-mod selection;
-mod trees;
+pub mod selection;
+pub mod trees;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -41,7 +41,7 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::terminal::plain::PlainText;
 use crate::workspace::base::Base;
 use crate::workspace::blobs::BlobStore;
-use crate::workspace::carry;
+use crate::workspace::merge::carry;
 use crate::workspace::remove::remove_tree;
 
 /// How many times verification waits for a full disk before it gives up.

@@ -6,6 +6,7 @@ use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, Stage};
 use crate::domain::task::{Task, TaskState};
 use crate::engine::apply::request::{self, OperationHandle};
+use crate::engine::control::kill;
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::wake;
 use crate::engine::tasks::target::Target;
@@ -65,7 +66,10 @@ pub fn require_verifiable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a R
     let Some(run) = run else { return Err(Error::refused(format!("{} has not run yet", task.id))) };
     let refuse = |why: &str| Err(Error::refused(format!("{} {why}", task.run_id(run.number))));
     request::require_evidence(task, run)?;
-    if run.is_comparing() || (request::can_apply_while_live(task, run) && run.pending_operation().is_none()) {
+    if run.is_comparing()
+        || run.is_cross_testing()
+        || (request::can_apply_while_live(task, run) && run.pending_operation().is_none())
+    {
         return Ok(run);
     }
     if task.state == TaskState::Queued {
@@ -87,11 +91,18 @@ pub fn require_verifiable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a R
     }
 }
 
-/// Cuts short the comparisons that can only hold the target's change, and waits until its runner has noticed. A user
+/// Cuts short the comparisons that can only hold or rank the target's change, and waits until its runner has noticed. A user
 /// who decides on a change has no use for them.
 pub fn stop_comparing(engine: &Engine, target: &Target) -> Result<()> {
-    let Some(run) = target.reread(engine)?.run.filter(Run::is_comparing) else { return Ok(()) };
-    runs::update(&engine.store, run.key, Run::stop_comparing)?;
-    LiveDirectory::of(&engine.paths, run.key).wake();
-    engine.wait_until(|_| Ok((engine.store.run(run.key)?.phase() == Phase::Finished).then_some(())))
+    if let Some(run) = target.reread(engine)?.run.filter(Run::is_comparing) {
+        runs::update(&engine.store, run.key, Run::stop_comparing)?;
+        LiveDirectory::of(&engine.paths, run.key).wake();
+        engine.wait_until(|_| Ok((engine.store.run(run.key)?.phase() != Phase::Checking).then_some(())))?;
+    }
+    let target = target.reread(engine)?;
+    let Some(run) = target.run.as_ref().filter(|run| run.is_cross_testing()) else { return Ok(()) };
+    match kill::kill(engine, &target) {
+        Err(error) if engine.store.run(run.key)?.is_cross_testing() => Err(error),
+        _ => engine.wait_until(|_| Ok((!engine.store.run(run.key)?.is_cross_testing()).then_some(()))),
+    }
 }

@@ -66,7 +66,7 @@ pub struct QueueSnapshot {
     /// The tasks whose change is being applied. They take no slot. They keep their named claims, because an apply may
     /// run the checks again.
     pub applying: Vec<QueueEntry>,
-    /// The id and the state of each task that a queued task names in `after`.
+    /// The id and the state of each task that a queued task names in `after`, or waits behind.
     pub predecessors: HashMap<TaskKey, (String, TaskState)>,
     /// The tasks whose API key the scheduler does not have, each with the name of the variable that should hold it.
     pub missing_keys: Vec<(TaskKey, String)>,
@@ -183,6 +183,13 @@ impl QueueSnapshot {
         for (id, state) in self.predecessors_of(entry) {
             if !matches!(state, TaskState::Review | TaskState::Done) {
                 return Some(BlockReason::Predecessor { id: id.clone(), state: *state });
+            }
+        }
+        for key in &entry.scheduling.behind {
+            if let Some((id, state)) = self.predecessors.get(key)
+                && (state.is_active() || self.applying.iter().any(|applying| applying.key == *key))
+            {
+                return Some(BlockReason::EarlierRetry(id.clone()));
             }
         }
         if let Some((until, left)) = self.time_left(entry, self.backoff(entry.tries)) {

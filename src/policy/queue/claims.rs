@@ -13,6 +13,8 @@ pub fn is_named(claim: &str) -> bool {
 
 /// Returns the first claim of `wanted` that overlaps a claim of `held`. With `only_named`, claims on paths are ignored.
 pub fn conflict<'a>(wanted: &'a SchedulingInfo, held: &SchedulingInfo, only_named: bool) -> Option<&'a str> {
+    // Only one candidate of a group is applied, so they may all write the same files.
+    let only_named = only_named || (!wanted.candidates.is_empty() && wanted.candidates == held.candidates);
     let normalize = |name: &str| name.to_lowercase().replace(char::is_whitespace, "");
     let overlap = |a: &str, b: &str| match (is_named(a), is_named(b)) {
         (true, true) => names_overlap(&normalize(a), &normalize(b)),

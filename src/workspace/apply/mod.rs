@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::blobs::BlobStore;
+use super::git::head::HeadMove;
 use super::tree::{EntryKind, FileTree};
 use crate::config::paths::Paths;
 use crate::domain::change::{Change, FileChange, FileVersion};
@@ -44,6 +45,9 @@ struct ApplyJournal {
     /// The sequence number of this write among the run's applies and undos.
     number: u32,
     change: Change,
+    /// The commits that the current branch gets once the write is recorded as done.
+    #[serde(default)]
+    head_move: Option<HeadMove>,
 }
 
 /// The files that a rollback did not restore, because the user had saved them meanwhile.
@@ -87,6 +91,11 @@ impl<'a> Applier<'a> {
         Ok(self.read_journal()?.map(|journal| (journal.run, journal.number)))
     }
 
+    /// Returns the commits that go with the write in the journal.
+    pub fn head_move(&self) -> Result<Option<HeadMove>> {
+        Ok(self.read_journal()?.and_then(|journal| journal.head_move))
+    }
+
     /// Returns the paths of `change` at which the project does not have the expected version. `side` picks that
     /// version: a file's old one or its new one.
     pub fn differing_paths(
@@ -106,8 +115,8 @@ impl<'a> Applier<'a> {
 
     /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
     /// replaced. Follow this with [`Self::close_journal`] or [`Self::roll_back`].
-    pub fn write(&self, run: RunKey, number: u32, change: &Change) -> Result<()> {
-        let journal = ApplyJournal { run, number, change: change.clone() };
+    pub fn write(&self, run: RunKey, number: u32, change: &Change, head_move: Option<HeadMove>) -> Result<()> {
+        let journal = ApplyJournal { run, number, change: change.clone(), head_move };
         self.blobs.sync_while(|| self.cancel.check()).cannot("write the journal of the apply")?;
         self.write_journal(&journal).cannot("write the journal of the apply")?;
         // Deletions go first, so that a file can take the place of a directory and the reverse.

@@ -15,7 +15,7 @@ const TASK_OFFSET: i64 = 1 << 48;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum BaseHolder {
     Run(RunKey),
-    /// A long task keeps one base for all of its rounds.
+    /// A long task keeps one base for all of its rounds. The first candidate of a group keeps one for all of them.
     Task(TaskKey),
     /// A process that needs a base only briefly. Retention releases the base if the process has died. In file names
     /// this is the negated pid.

@@ -23,7 +23,7 @@ pub const SYMLINK_MODE: u32 = 0o120_000;
 
 /// The commits and branches of one repository.
 pub struct GitHistory {
-    repository: GitRepository,
+    pub(super) repository: GitRepository,
 }
 
 /// The mode and the object id that a commit has at one path.
@@ -170,7 +170,7 @@ impl GitHistory {
     }
 
     /// Runs git, and returns its output without the final line break.
-    fn git_text(&self, arguments: &[&str]) -> std::result::Result<String, String> {
+    pub(super) fn git_text(&self, arguments: &[&str]) -> std::result::Result<String, String> {
         let mut git = self.repository.command(None);
         git.args(arguments);
         self.repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim_end_matches('\n').to_owned())
@@ -259,7 +259,11 @@ pub fn sha1_blob_id(size: u64, mut content: impl Read) -> io::Result<String> {
 }
 
 /// Runs `git` with `input` on its standard input, and returns its trimmed output.
-fn run_with_input(repository: &GitRepository, mut git: Command, input: &[u8]) -> std::result::Result<String, String> {
+pub(super) fn run_with_input(
+    repository: &GitRepository,
+    mut git: Command,
+    input: &[u8],
+) -> std::result::Result<String, String> {
     git.stdin(memory_file(input).map_err(|error| error.to_string())?);
     repository.output(git).map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
 }

@@ -2,8 +2,11 @@
 //! and index, reads the real objects read-only, and has no credentials or hooks.
 
 pub mod filter_log;
+pub mod head;
 pub mod history;
 pub mod index;
+pub mod merge_tool;
+pub mod merging;
 mod objects;
 mod operation;
 pub(super) mod past;

@@ -21,6 +21,7 @@ fn each_command_has_its_action(world: &World) {
         ("open", "open-agent"),
         ("apply", "apply"),
         ("apply", "branch"),
+        ("land", "land"),
         ("edit", "edit"),
         ("undo", "undo"),
         ("verify", "verify"),
@@ -40,7 +41,7 @@ fn each_command_has_its_action(world: &World) {
         ("roles", "roles"),
         ("shutdown", "shutdown"),
     ];
-    let for_no_task = "demo init notes gc trial watch agents explain trust validate doctor generate agent help";
+    let for_no_task = "demo init login notes gc trial watch agents explain trust validate doctor generate agent help";
     let help = world.checkrein(&["--help"]);
     let commands = help
         .split("[COMMAND]\n\n")
@@ -95,7 +96,6 @@ fn marked_hunks_are_applied_and_comments_go_with_the_retry(world: &World) {
         .see("✎ No numerals")
         .press("]f")
         .see("2 marked hunks to apply, 1 comment");
-    console.press("q").see("are lost when you leave").press(ESCAPE);
     console
         .press("a")
         .see("the 2 marked hunks of work.1")

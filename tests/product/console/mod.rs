@@ -28,7 +28,7 @@ fn the_demo_goes_from_a_gate_to_an_applied_change(world: &World) {
     console.see(READY_TO_ANSWER).press("y").see("± verified +1 -10");
     console.press("\t\t").see("legacy/text.py (deleted)").press("\x1b[F").see("+    stem = name.removesuffix(\".md\")");
     assert_eq!(world.read(&pages), before);
-    console.press("a").see("Apply?").press("y").see("✓ applied +1 -10");
+    console.press("a").see("Apply?").press("y").see("✓ drop-legacy").see("applied +1 -10");
     assert_contains(world.read(&pages), "name.removesuffix(\".md\")");
     assert!(!directory.join("drop-legacy/legacy").exists());
 

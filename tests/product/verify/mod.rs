@@ -6,7 +6,7 @@ pub mod endings;
 pub mod feature_lists;
 pub mod hidden;
 pub mod holds;
-mod python;
+pub mod python;
 pub mod reports;
 pub mod retry;
 pub mod review;

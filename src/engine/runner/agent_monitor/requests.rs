@@ -18,8 +18,8 @@ use crate::engine::tasks::proposals;
 use crate::engine::verify::deliverables;
 use crate::error::{Error, Result};
 use crate::policy::arguments;
-use crate::workspace::carry;
 use crate::workspace::collect::CollectMode;
+use crate::workspace::merge::carry;
 
 impl AgentMonitor<'_> {
     /// Answers `request` through `reply`. An action is started on its own thread, which answers later.
@@ -175,7 +175,7 @@ impl AgentMonitor<'_> {
     /// Returns the checks and deliverables for `checkrein agent check`.
     fn plan_checks(&self, change: &Change) -> Result<AgentCheckPlan> {
         let task = &self.job.task;
-        let deliverables = deliverables::check_all(self.job, change)?;
+        let deliverables = deliverables::check_all(&self.job.task, &self.job.blobs, change)?;
         let mut findings = Findings { deliverables, ..Findings::default() };
         let runs = self.job.store.runs(task.key)?;
         verdict::check_required_actions(&actions::required_before_verdict(task, &runs), &runs, &mut findings);

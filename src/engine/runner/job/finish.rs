@@ -9,7 +9,7 @@ use crate::engine::apply::automatic;
 use crate::engine::ipc::keys;
 use crate::engine::store::Store;
 use crate::engine::verify::{comparisons, review};
-use crate::engine::{agents, evidence, lessons, rounds, runs};
+use crate::engine::{agents, candidates, evidence, lessons, rounds, runs};
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::overlay;
@@ -64,7 +64,7 @@ impl Job {
             if !self.is_operation || run.stage() == Some(Stage::Undone) {
                 lessons::suggest_lesson(&self.paths, store, &self.task, &run)?;
             }
-            automatic::start_due_applies(store, &self.task)?;
+            automatic::start_due_applies(&self.paths, store, &self.task)?;
             Ok(reviewers)
         };
         // Until the reviewers have the task's key, no command may offer them its own.
@@ -72,6 +72,7 @@ impl Job {
         let _offer_lock = has_reviewers.then(|| agents::keys::block_key_offers(&self.paths));
         let reviewers = self.write(conclude)?;
         rounds::release_base_if_done(self)?;
+        candidates::base::release_if_done(self)?;
         if let Some(secrets) = secrets
             && !reviewers.is_empty()
         {

@@ -19,7 +19,6 @@ use crate::config::settings::Settings;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
-use crate::domain::operation::OperationRequest;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::{Submitter, Task, TaskSpec};
 use crate::domain::toolchain::Toolchain;
@@ -148,7 +147,7 @@ impl Job {
             thread::spawn("wake-ups", forward).cannot("listen for answers")?;
         }
         let is_user_requested = run.phase() == Phase::Operating
-            && !matches!(run.pending_operation_request(), None | Some(OperationRequest::AutomaticApply));
+            && run.pending_operation_request().is_some_and(|request| !request.is_automatic());
         let mut kill_flags = vec![live.kill_flag()];
         if !is_user_requested {
             kill_flags.push(Switches::of(&paths).stopped);

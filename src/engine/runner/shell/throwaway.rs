@@ -42,7 +42,7 @@ pub fn open(
     let mut merge_report = CarriedChange::default();
     let rebuilder = BaseRebuilder { paths, store, blobs, project: &files.project, holder: files.holder };
     let mut base = rebuilder.rebuild_for(task, run, &mut merge_report)?;
-    rebuilder.merge_into(&mut base, &store.change(run.key)?, &mut merge_report)?;
+    rebuilder.merge_into(&mut base, run, &store.change(run.key)?, &mut merge_report)?;
     let sandbox_dir = files.directory.join("shell");
     let filtering = Settings::load(paths)?.filter;
     let toolchains = toolchains::load_all(&DefinitionLibrary::open(paths, &task.project))?;

@@ -1,6 +1,6 @@
 //! Turns the runs of an examination into its findings.
 
-use super::{Depth, Examination};
+use super::Examination;
 use crate::domain::run::{ChangePlace, ComparisonProgress, FindingEffect, Findings, Proof, ProofFinding, verdict};
 use crate::domain::task::KnownFailures;
 use crate::domain::text;
@@ -61,7 +61,7 @@ impl Examination<'_> {
             goal: spec.goal.as_deref().unwrap_or_default(),
             allows_known_failures: spec.known_failures == KnownFailures::Allow
                 && self.selection.compared().all(is_excusable),
-            is_only_about_failures: self.depth == Depth::FailuresOnly,
+            is_only_about_failures: self.depth.is_only_about_failures(),
             touches_tests: self.split.touches_tests,
             edits_existing_tests: self.split.edits_existing_tests,
             has_expected_test_files: self.split.has_expected_test_files,
@@ -87,7 +87,7 @@ impl Examination<'_> {
         self.job.blobs.sync().cannot("store a test's output")?;
         proof.tests = visible.summary;
         proof.hidden_tests = hidden.summary;
-        if self.depth != Depth::FailuresOnly
+        if !self.depth.is_only_about_failures()
             && let Some(tests) = proof.all_tests()
         {
             let have_checks_passed = self.selection.compared().all(|index| self.run.outcomes[index].has_passed());

@@ -45,6 +45,14 @@ pub enum Depth {
     FullAndFresh,
     /// The base is run only where that decides whether the checks have failed. This is for an apply.
     FailuresOnly,
+    /// As for `FailuresOnly`, but a test that fails gets no second try. The merge queue decides on those itself.
+    FailuresOnce,
+}
+
+impl Depth {
+    fn is_only_about_failures(self) -> bool {
+        matches!(self, Self::FailuresOnly | Self::FailuresOnce)
+    }
 }
 
 /// An examination that has gone far enough for a verdict.
@@ -122,7 +130,7 @@ impl<'a> Examination<'a> {
             old_tests_again: None,
             old_source: None,
             findings: Findings {
-                deliverables: deliverables::check_all(job, change.for_deliverables)?,
+                deliverables: deliverables::check_all(&job.task, &job.blobs, change.for_deliverables)?,
                 ..Findings::default()
             },
         };
@@ -179,7 +187,8 @@ impl<'a> Examination<'a> {
 
         let has_new_failure = |runs: TestRuns<'_>| runs.base.is_some_and(|base| runs.change.has_failure_beyond(&base));
         let has_timed_out = self.run.outcomes.iter().any(|outcome| outcome.exit_code.is_none());
-        if !has_timed_out && (has_new_failure(self.test_runs(false)) || has_new_failure(self.test_runs(true))) {
+        let may_try_again = !has_timed_out && self.depth != Depth::FailuresOnce;
+        if may_try_again && (has_new_failure(self.test_runs(false)) || has_new_failure(self.test_runs(true))) {
             let second = checks::run_on_tree(job, base, self.after, self.checks)?;
             self.first_try = Some(std::mem::replace(&mut self.run, second).outcomes);
         }
@@ -204,12 +213,12 @@ impl<'a> Examination<'a> {
             self.run.outcomes[index].tests_run() == 0 && cache::has_reported_before(self.job, &self.checks[index])
         };
         outcomes().all(CheckOutcome::has_passed)
-            && (self.depth != Depth::FailuresOnly || self.selection.compared().any(has_lost_tests))
+            && (!self.depth.is_only_about_failures() || self.selection.compared().any(has_lost_tests))
     }
 
     /// Starts the comparisons that are likely to be needed, so that they use any free slots.
     fn start_comparisons(&mut self) -> Result<()> {
-        if self.depth == Depth::FailuresOnly {
+        if self.depth.is_only_about_failures() {
             return Ok(());
         }
         self.split = SplitChange::of(self.job, &self.after.since(&self.before), self.checks)?;

@@ -1,0 +1,5 @@
+"""Facts about the Gregorian calendar."""
+
+
+def is_leap(year: int) -> bool:
+    return year % 4 == 0

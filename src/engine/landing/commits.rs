@@ -1,0 +1,141 @@
+//! Makes one commit of each landed change, on the user's current branch. Their own uncommitted work stays out.
+
+use std::collections::BTreeSet;
+
+use super::stack::Layer;
+use crate::describe::summary::NOT_COMMITTED;
+use crate::domain::change::Change;
+use crate::domain::event::Event;
+use crate::domain::path::RelPath;
+use crate::domain::task::Task;
+use crate::domain::text;
+use crate::engine::apply::commit;
+use crate::engine::runner::job::Job;
+use crate::engine::store::Store;
+use crate::engine::{evidence, runs};
+use crate::error::{Error, Result};
+use crate::workspace::apply::Applier;
+use crate::workspace::git::GitOperation;
+use crate::workspace::git::head::HeadMove;
+use crate::workspace::git::history::{self, GitHistory};
+use crate::workspace::merge::{ChangeOrigin, MergeStyle, MergeTarget, Merger};
+
+/// The commits that a stack is to become.
+pub struct CommitStack {
+    history: GitHistory,
+    branch: Option<String>,
+    head: String,
+    /// The paths that HEAD has, and those of them that are submodules.
+    committed: BTreeSet<RelPath>,
+    submodules: BTreeSet<RelPath>,
+    staged: Vec<RelPath>,
+    /// For each layer, the change from HEAD to its commit.
+    trees: Vec<Change>,
+}
+
+/// Returns the project's history and its HEAD, or the reason why nothing can be committed there now.
+pub fn require_head(task: &Task) -> Result<(GitHistory, String)> {
+    let history = GitHistory::open(&task.project, &task.submitter)?;
+    if let Some(operation) = GitOperation::in_progress(&task.project, &task.submitter, &Change::default()) {
+        return Err(Error::refused(operation.to_string()).hint("finish or abort that, or land without --commit"));
+    }
+    match history.resolve_commit("HEAD") {
+        Some(head) => Ok((history, head)),
+        None => Err(Error::refused("the project has no commit yet").hint("make the first, or land without --commit")),
+    }
+}
+
+impl CommitStack {
+    pub(super) fn start(job: &Job) -> Result<Self> {
+        let (history, head) = require_head(&job.task)?;
+        let history = history.with_cancel(&job.project.cancel);
+        let entries = history.entries(&head)?;
+        let submodules = entries.iter().filter(|(_, entry)| entry.mode == history::SUBMODULE_MODE);
+        Ok(Self {
+            branch: history.current_branch(),
+            staged: history.staged_paths(&head)?,
+            submodules: submodules.map(|(path, _)| path.clone()).collect(),
+            committed: entries.into_keys().collect(),
+            trees: Vec::new(),
+            history,
+            head,
+        })
+    }
+
+    pub(super) fn is_on_current_head(&self) -> bool {
+        self.history.current_branch() == self.branch && self.history.resolve_commit("HEAD").as_ref() == Some(&self.head)
+    }
+
+    /// Plans the commit of one more layer, which is `merged` in the working tree. Fails if it needs more than that.
+    pub(super) fn push(&mut self, job: &Job, merged: &Change) -> Result<()> {
+        let paths = || merged.files.iter().map(|file| &file.path);
+        let staged: Vec<_> = paths().filter(|path| self.staged.contains(path)).collect();
+        if !staged.is_empty() {
+            return Err(Error::refused(format!("you have staged changes to {}", text::short_list(&staged)))
+                .hint("commit or unstage them, or land it without --commit"));
+        }
+        let is_repository = |directory: RelPath| {
+            self.submodules.contains(&directory) || job.task.project.join(directory.as_path()).join(".git").exists()
+        };
+        let nested: Vec<_> = paths().filter(|path| path.directories().any(is_repository)).collect();
+        if !nested.is_empty() {
+            return Err(Error::refused(format!("{} is in a repository of its own", text::short_list(&nested)))
+                .hint("land it without --commit"));
+        }
+        let checkout = self.history.temporary_checkout(&self.head, &job.paths.workspace(job.key))?;
+        checkout.check_out(&paths().filter(|path| self.committed.contains(*path)).collect::<Vec<_>>())?;
+        let files = checkout.work_tree()?;
+        let mut target = MergeTarget::tree(&files);
+        target.stacked = self.trees.last().cloned().unwrap_or_default();
+        let merger = Merger::new(&job.project, &job.blobs, MergeStyle::AdjacentEdits);
+        let result = merger.merge(&target, merged, ChangeOrigin::default())?;
+        if !result.conflicts.is_empty() {
+            let paths: Vec<_> = result.conflicts.iter().map(|conflict| &conflict.path).collect();
+            return Err(Error::refused(format!("it needs your uncommitted work in {}", text::short_list(&paths)))
+                .hint("commit that first, or land it without --commit"));
+        }
+        self.trees.push(target.stacked.then(&result.change));
+        Ok(())
+    }
+
+    /// Writes the commit objects. No branch moves yet. A change that adds nothing gets no commit.
+    pub(super) fn write(&self, job: &Job, layers: &[Layer<'_>]) -> Result<HeadMove> {
+        job.set_activity("committing")?;
+        let mut head_move = HeadMove { branch: self.branch.clone(), from: self.head.clone(), commits: Vec::new() };
+        let mut parent = self.head.clone();
+        for (Layer { change, merged }, files) in layers.iter().zip(&self.trees) {
+            let checkout = self.history.temporary_checkout(&self.head, &job.paths.workspace(job.key))?;
+            let tree = checkout.write_tree_with(files, &job.blobs)?;
+            if self.history.tree(&parent).as_ref() == Some(&tree) {
+                continue;
+            }
+            let agent_commits = job.store.commits(change.run.key)?;
+            let message = commit::default_message(&change.task, &change.run, &agent_commits, None, merged);
+            parent = self.history.write_commit(&tree, &parent, &message, &change.task.submitter)?;
+            head_move.commits.push((change.run.key, parent.clone()));
+        }
+        Ok(head_move)
+    }
+}
+
+/// Moves the user's branch to the commits in the journal, once their files are written and recorded. This is safe to
+/// repeat after a crash. If the branch cannot be moved, the changes stay applied, and their runs say why.
+pub fn finish(store: &Store, applier: &Applier<'_>) -> Result<()> {
+    let Some(head_move) = applier.head_move()? else { return Ok(()) };
+    let Some((first, _)) = head_move.commits.first() else { return Ok(()) };
+    let task = store.task(store.run(*first)?.task)?;
+    let moved = GitHistory::open(&task.project, &task.submitter).and_then(|history| history.move_head(&head_move));
+    store.transaction(|| {
+        for (run, commit) in &head_move.commits {
+            if let Err(error) = &moved {
+                let text = format!("{NOT_COMMITTED}: {}", error.one_line());
+                evidence::record(store, *run, Event::Note { text })?;
+            } else if store.run(*run)?.landed_commit().is_none() {
+                let branch = head_move.branch.clone().unwrap_or("HEAD".into());
+                evidence::record(store, *run, Event::Branched { branch, commit: commit.clone() })?;
+                runs::update(store, *run, |run| run.set_landed_commit(commit.clone()))?;
+            }
+        }
+        Ok(())
+    })
+}
