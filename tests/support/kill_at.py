@@ -8,6 +8,7 @@ import ctypes
 import fcntl
 import glob
 import os
+import select
 import subprocess
 import sys
 import time
@@ -18,6 +19,9 @@ libc = ctypes.CDLL(None, use_errno=True)
 libc.ptrace.argtypes = [ctypes.c_long] * 4
 step, state, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
 (applies,) = glob.glob(f"{state}/applies/*")
+# A snapshot after every system call would be slow, so one is taken only when inotify has seen a write.
+ANY_WRITE = 0x3C6
+writes = libc.inotify_init1(os.O_CLOEXEC)
 
 
 def snapshot():
@@ -26,6 +30,8 @@ def snapshot():
     for directory, directories, names in os.walk("."):
         directories[:] = [name for name in directories if name != ".git"]
         paths += [f"{directory}/{name}" for name in directories + names]
+    for directory in {os.path.dirname(path) for path in paths} | {path for path in paths if os.path.isdir(path)}:
+        libc.inotify_add_watch(writes, os.fsencode(directory), ANY_WRITE)
     found = {path: os.lstat(path) for path in paths if os.path.lexists(path)}
     return {path: (about.st_ino, about.st_mode, about.st_size) for path, about in found.items()}
 
@@ -50,10 +56,12 @@ with open(f"{applies}/lock") as lock:
     libc.ptrace(INTERRUPT, runner, 0, 0)
     seen = snapshot()
 while os.WIFSTOPPED(os.waitpid(runner, ALL_CHILDREN)[1]):
-    now = snapshot()
-    if now != seen:
-        step -= 1
-    seen = now
+    if select.select([writes], [], [], 0)[0]:
+        os.read(writes, 1 << 20)
+        now = snapshot()
+        if now != seen:
+            step -= 1
+        seen = now
     if step == 0:
         os.kill(runner, 9)
     else:

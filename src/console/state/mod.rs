@@ -230,7 +230,7 @@ pub enum ExternalProgram {
     Shell(Target),
     Edit(Target, RelPath),
     /// The user's editor or merge tool, on this text of a conflicting file.
-    EditConflict(Target, Conflict, Vec<u8>),
+    EditConflict(Target, Box<Conflict>, Vec<u8>),
 }
 
 impl View {

@@ -78,7 +78,8 @@ pub fn press_in_conflict_dialog(
         (KeyCode::Char('u'), _) => dialog.go_back(),
         (KeyCode::Char('e'), _) => {
             if let Some(OpenConflict { conflict, text: Some(text) }) = dialog.current() {
-                let program = ExternalProgram::EditConflict(dialog.target.clone(), conflict.clone(), text.to_bytes());
+                let program =
+                    ExternalProgram::EditConflict(dialog.target.clone(), Box::new(conflict.clone()), text.to_bytes());
                 effect = Some(Effect::RunExternal(Box::new(program)));
             }
         }

@@ -97,6 +97,7 @@ fn one_bad_pair_among_sixteen_costs_at_most_ten_runs(world: &World) {
     assert_contains(&output.stdout, "left task-11.1: on top of task-1, ");
     assert_contains(&output.stdout, "test_pair");
     let runs = world.read(&sandboxes).matches("started").count();
+    println!("The checks ran {runs} times.");
     assert!(runs <= 10, "{runs} runs");
     assert_eq!((world.state_of("task-11"), world.shell("ls [0-9]*.txt | wc -l")), (json!("review"), "15\n".into()));
 }
