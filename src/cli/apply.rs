@@ -18,7 +18,7 @@ use crate::engine::{
     BranchOptions, ConflictChoice, EditResult, Engine, FinishedOperation, OpenConflict, OperationHandle, Target,
     WrittenChange,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorContext, Result};
 
 /// Merges a change into the working tree or commits it to a branch, and waits for the result.
 pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> {
@@ -67,11 +67,18 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
 fn resolve_conflicts(engine: &Engine, target: &Target, selection: &ChangeSelection, wants_tool: bool) -> Result<()> {
     // The resolutions must go to this same run, even if the task starts another while the editor is open.
     let target = &Target { is_exact: true, ..target.clone() };
-    for OpenConflict { conflict, text } in engine.conflicts(target, selection)? {
+    for OpenConflict { conflict, text, earlier_text } in engine.conflicts(target, selection)? {
         output::notice(format_args!("conflict in {conflict}"));
+        if let Some(earlier_text) = earlier_text {
+            let keep = || tempfile::NamedTempFile::with_prefix("checkrein-resolution-")?.keep().map_err(|it| it.error);
+            let path = keep().and_then(|(_, path)| std::fs::write(&path, earlier_text).map(|()| path));
+            let path = path.cannot("write out your earlier resolution")?;
+            output::notice(format_args!("your earlier resolution is in {}", path.display()));
+        }
         let choice = if text.is_some() {
             ConflictChoice::Content(engine.edit_conflict(target, &conflict, None, wants_tool)?)
         } else {
+            conflict.describe_choices().iter().for_each(output::notice);
             let theirs = if conflict.take_theirs.is_some() { ", or take theirs, the task's (t)" } else { "" };
             match output::ask(&format!("Keep mine, the project's (m){theirs}?")).as_str() {
                 "m" | "mine" => ConflictChoice::Mine,

@@ -42,8 +42,8 @@ pub fn with_forecast(mut task: Value, forecast: Option<&MergeForecast>) -> Value
 /// Returns the ranked candidates of a group, each with how it fares against the new tests of the others.
 fn candidates(candidates: &[Candidate]) -> Value {
     let object = |(candidate, rank): (&Candidate, usize)| {
-        let against = |other: &Candidate| json!({ "of": other.task.id, "passed": candidate.passed_tests_of(other), "total": other.added_tests().len() });
-        let new_tests = candidates.iter().filter(|other| !other.added_tests().is_empty()).map(against);
+        let against = |other: &Candidate| json!({ "of": other.task.id, "passed": candidate.passed_tests_of(other), "total": other.new_test_count() });
+        let new_tests = candidates.iter().filter(|other| other.new_test_count() > 0).map(against);
         json!({ "id": candidate.task.id, "rank": rank, "new_tests": new_tests.collect::<Value>() })
     };
     candidates.iter().zip(1..).map(object).collect()

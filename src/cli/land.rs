@@ -10,7 +10,7 @@ use super::{CommandContext, output};
 use crate::describe::summary;
 use crate::domain::run::{LandOptions, Run};
 use crate::domain::text;
-use crate::engine::{Engine, FinishedOperation, ReadyChanges, Target};
+use crate::engine::{Engine, FinishedOperation, ReadyChanges, Target, is_left_for_agent, is_left_for_predecessor};
 use crate::error::Result;
 
 /// What became of one task.
@@ -46,8 +46,10 @@ pub fn land(context: &CommandContext, arguments: &LandArguments) -> Result<ExitC
         }
     }
     let mut landings = wait_for_queue(engine, ready, options)?;
-    if arguments.retry {
-        retry_the_rest(engine, &mut landings, options)?;
+    while arguments.retry && retry_the_rest(engine, &mut landings, options)? {
+        let waiting = landings.extract_if(.., |landing| landing.is_left(is_left_for_predecessor));
+        let waiting = waiting.map(|landing| landing.target).collect();
+        landings.extend(wait_for_queue(engine, waiting, options)?);
     }
     landings.extend(passed_over.into_iter().map(|(target, why)| Landing { target, outcome: Outcome::PassedOver(why) }));
 
@@ -97,11 +99,11 @@ fn wait_for_queue(engine: &Engine, targets: Vec<Target>, options: LandOptions) -
     Ok(landings)
 }
 
-/// Retries each change that the queue has left, and waits for the results.
-fn retry_the_rest(engine: &Engine, landings: &mut [Landing], options: LandOptions) -> Result<()> {
-    let mut left: Vec<_> = landings.iter_mut().filter(|landing| matches!(landing.outcome, Outcome::Left(_))).collect();
+/// Retries each change that the queue has left for its agent, and waits for the results. Returns false if there is none.
+fn retry_the_rest(engine: &Engine, landings: &mut [Landing], options: LandOptions) -> Result<bool> {
+    let mut left: Vec<_> = landings.iter_mut().filter(|landing| landing.is_left(is_left_for_agent)).collect();
     if left.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let targets: Vec<_> = left.iter().map(|landing| landing.target.clone()).collect();
     let results = engine.retry_in_turn(&targets, options, &output::confirm_if_terminal);
@@ -124,7 +126,7 @@ fn retry_the_rest(engine: &Engine, landings: &mut [Landing], options: LandOption
             None => Outcome::Refused(format!("it is {}", status.task.state)),
         };
     }
-    Ok(())
+    Ok(true)
 }
 
 fn print(landings: &[Landing]) -> Result<()> {
@@ -169,6 +171,10 @@ fn commit_failure(run: &Run) -> Option<&String> {
 impl Landing {
     fn run(&self) -> Option<&Run> {
         self.target.run.as_ref()
+    }
+
+    fn is_left(&self, has_cause: fn(&Run) -> bool) -> bool {
+        matches!(self.outcome, Outcome::Left(_)) && self.run().is_some_and(has_cause)
     }
 
     fn to_json(&self) -> serde_json::Value {

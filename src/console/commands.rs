@@ -15,10 +15,11 @@ use crate::domain::action::ActionId;
 use crate::domain::change::conflict::Conflict;
 use crate::domain::gate::{GateAnswer, GateId};
 use crate::domain::review::{ChangeSelection, DraftReview};
-use crate::domain::run::{LandOptions, RunKey};
+use crate::domain::run::{LandOptions, Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::{
-    Audit, BranchOptions, ConflictChoice, Engine, FinishedOperation, RetryOptions, Target, require_landable,
+    Audit, BranchOptions, ConflictChoice, Engine, FinishedOperation, OperationHandle, RetryOptions, Target, TaskStatus,
+    is_left_for_agent, is_left_for_predecessor, require_landable,
 };
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::thread;
@@ -203,19 +204,38 @@ fn land(engine: &Engine, dialog: LandDialog, messages: &MessageSender) -> Result
     if retry {
         let paths = engine.paths().clone();
         let messages = messages.clone();
-        let retry_the_rest = move || {
-            let engine = Engine::open(paths)?;
-            let mut left = Vec::new();
-            for (target, handle) in queued {
-                left.extend(engine.wait_for(handle, |_| {})?.operation.refusal().map(|_| target));
-            }
-            engine.retry_in_turn(&left, options, &|_| false).into_iter().try_for_each(|result| result.map(drop))
-        };
+        let retry_the_rest = move || retry_the_rest(&Engine::open(paths)?, queued, options);
         // This thread is not waited for, so that it cannot keep the console from closing.
         let report = move || drop(messages.send(ConsoleMessage::Outcome(retry_the_rest().map(|()| None))));
         thread::spawn("retry-the-rest", report).cannot("start a thread for the retries")?;
     }
     if refusals.is_empty() { Ok(None) } else { Err(Error::refused(refusals.join("; "))) }
+}
+
+/// Waits for the `queued` changes, and retries those that are left for their agents. Then it queues again those that only
+/// waited for them.
+fn retry_the_rest(engine: &Engine, mut queued: Vec<(Target, OperationHandle)>, options: LandOptions) -> Result<()> {
+    loop {
+        let mut for_agents = Vec::new();
+        let mut waiting = Vec::new();
+        for (target, handle) in queued {
+            let run = engine.wait_for(handle, |_| {})?.run;
+            if is_left_for_agent(&run) {
+                for_agents.push(target);
+            } else if is_left_for_predecessor(&run) {
+                waiting.push(target);
+            }
+        }
+        engine.retry_in_turn(&for_agents, options, &|_| false).into_iter().try_for_each(|result| result.map(drop))?;
+        if for_agents.is_empty() || waiting.is_empty() {
+            return Ok(());
+        }
+        let keys: Vec<_> = for_agents.iter().map(|target| target.task.key).collect();
+        let is_over = |status: &TaskStatus| !status.task.state.is_active() && status.runs.iter().all(Run::is_settled);
+        engine.wait_until(|_| Ok(engine.statuses(&keys)?.iter().all(is_over).then_some(())))?;
+        let handles = engine.land(waiting, options)?.into_iter();
+        queued = handles.map(|(target, handle)| Ok((target, handle?))).collect::<Result<_>>()?;
+    }
 }
 
 /// Adds a task, unless the user first has to review edits to the project's `.checkrein/` files.

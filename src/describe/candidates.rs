@@ -45,7 +45,7 @@ pub fn reasons(candidates: &[Candidate]) -> Vec<String> {
 /// Returns the matrix of the new tests, with a heading row. A column is the candidate that added the tests, and a row
 /// is the change that they ran on. It is empty if no candidate adds a test.
 pub fn test_matrix(candidates: &[Candidate]) -> Vec<Vec<String>> {
-    let columns: Vec<_> = candidates.iter().zip(1..).filter(|(other, _)| !other.added_tests().is_empty()).collect();
+    let columns: Vec<_> = candidates.iter().zip(1..).filter(|(other, _)| other.new_test_count() > 0).collect();
     if columns.is_empty() {
         return Vec::new();
     }
@@ -53,7 +53,7 @@ pub fn test_matrix(candidates: &[Candidate]) -> Vec<Vec<String>> {
     let mut rows = vec![["NEW TESTS OF".to_owned()].into_iter().chain(heading).collect()];
     for (candidate, rank) in candidates.iter().zip(1..).filter(|(candidate, _)| candidate.judged_run().is_some()) {
         let cell = |(other, _): &(&Candidate, usize)| {
-            let total = other.added_tests().len();
+            let total = other.new_test_count();
             match candidate.passed_tests_of(other) {
                 Some(passed) => format!("{} {passed}/{total}", if passed == total { "✓" } else { "✗" }),
                 None => "not run".into(),

@@ -44,13 +44,21 @@ impl Candidate {
         self.judged_run().and_then(|run| run.proof().tests.as_ref()).map_or(&[], |tests| &tests.added)
     }
 
+    /// Returns how many new tests the candidate has to try on the others. Where a report has only counts, and so does not
+    /// name them, its tests as a whole count as one.
+    pub fn new_test_count(&self) -> usize {
+        let tests = self.judged_run().and_then(|run| run.proof().tests.as_ref());
+        let has_unnamed = tests.is_some_and(|tests| tests.needs_the_change == Some(true) && tests.fixed.is_empty());
+        self.added_tests().len().max(has_unnamed.into())
+    }
+
     /// Returns how many of the tests that `other` adds pass on this candidate, if that is known.
     pub fn passed_tests_of(&self, other: &Self) -> Option<usize> {
         let run = self.judged_run()?;
         let tests_of = other.judged_run()?.key;
         if run.key == tests_of {
             let broken = &run.proof().tests.as_ref()?.broken;
-            return Some(self.added_tests().iter().filter(|id| !broken.contains(id)).count());
+            return Some(self.new_test_count() - self.added_tests().iter().filter(|id| broken.contains(id)).count());
         }
         run.cross_tests().iter().find(|result| result.tests_of == tests_of)?.passed
     }

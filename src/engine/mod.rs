@@ -69,7 +69,7 @@ pub use apply::request::{
     can_apply_while_live, require_appliable, require_evidence, require_undecided_change, why_force_is_needed,
 };
 pub use landing::forecast::run_in_review;
-pub use landing::request::require_landable;
+pub use landing::request::{is_left_for_agent, is_left_for_predecessor, require_landable};
 pub use tasks::retry::retry_refusal;
 pub use verify::request::require_verifiable;
 

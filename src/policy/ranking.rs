@@ -26,7 +26,7 @@ pub fn rank(candidates: &mut [Candidate]) {
         let run = candidate.run.clone().unwrap_or_default();
         let tests = run.proof().all_tests().unwrap_or_default();
         let passes_tests_of = |other: &&Candidate| {
-            !other.added_tests().is_empty() && candidate.passed_tests_of(other) == Some(other.added_tests().len())
+            other.new_test_count() > 0 && candidate.passed_tests_of(other) == Some(other.new_test_count())
         };
         (
             class(candidate),

@@ -265,7 +265,7 @@ impl ConsoleState {
                 }
                 _ => {}
             },
-            LoadedData::Forecasts(forecasts) => self.forecasts = forecasts,
+            LoadedData::Forecasts(forecasts) => self.receive_forecasts(forecasts),
             LoadedData::Conflicts(run, files) => self.receive_conflicts(run, files),
             LoadedData::Group(group) => self.cache.group = Some(group),
             LoadedData::Recording(..) | LoadedData::Nothing => {}

@@ -1,7 +1,7 @@
 //! The dialog in which the user resolves the conflicts of a change, one at a time.
 
 use crate::console::commands::EngineCommand;
-use crate::domain::change::markers::{MarkedText, TextPart};
+use crate::domain::change::markers::{self, MarkedText, TextPart};
 use crate::domain::review::ChangeSelection;
 use crate::engine::{ConflictChoice, OpenConflict, Target};
 
@@ -77,7 +77,7 @@ impl ConflictDialog {
             text.parts[index] = TextPart::Merged(match side {
                 ConflictSide::Mine => mine.clone(),
                 ConflictSide::Theirs => theirs.clone(),
-                ConflictSide::Both => [&mine[..], theirs].concat(),
+                ConflictSide::Both => markers::both_sides(mine, theirs),
             });
         }
         if text.first_conflict().is_none() {

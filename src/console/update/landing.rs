@@ -6,6 +6,7 @@ use super::{handle_action, send_command, show_notice, task_actions};
 use crate::console::actions::ConsoleAction;
 use crate::console::board::TaskGroup;
 use crate::console::commands::EngineCommand;
+use crate::console::reading::landing::Forecasts;
 use crate::console::state::conflicts::{ConflictDialog, ConflictSide};
 use crate::console::state::modes::{ConsoleMode, LandDialog};
 use crate::console::state::{ConsoleState, Effect, ExternalProgram, PendingDecision, Tab, View};
@@ -77,7 +78,7 @@ pub fn press_in_conflict_dialog(
         (KeyCode::Char('b'), _) => dialog.choose(ConflictSide::Both),
         (KeyCode::Char('u'), _) => dialog.go_back(),
         (KeyCode::Char('e'), _) => {
-            if let Some(OpenConflict { conflict, text: Some(text) }) = dialog.current() {
+            if let Some(OpenConflict { conflict, text: Some(text), .. }) = dialog.current() {
                 let program =
                     ExternalProgram::EditConflict(dialog.target.clone(), Box::new(conflict.clone()), text.to_bytes());
                 effect = Some(Effect::RunExternal(Box::new(program)));
@@ -137,6 +138,20 @@ impl ConsoleState {
         }
     }
 
+    /// Takes new forecasts. An open question about an apply is worded again, because the user may have switched branches.
+    pub fn receive_forecasts(&mut self, forecasts: Forecasts) {
+        self.forecasts = forecasts;
+        let reworded = task_actions::confirmation(self, ConsoleAction::Apply);
+        if let (ConsoleMode::Confirm(dialog), Some(reworded)) = (&mut self.mode, reworded)
+            && let (EngineCommand::Apply { target, .. }, EngineCommand::Apply { target: selected, .. }) =
+                (&dialog.command, &reworded.command)
+            && dialog.title == reworded.title
+            && target.name() == selected.name()
+        {
+            dialog.text = reworded.text;
+        }
+    }
+
     /// Goes on with the text that the user's editor has left of the conflicting file.
     pub fn receive_edited_conflict(&mut self, text: Vec<u8>) -> Option<Effect> {
         let ConsoleMode::Conflicts(mut dialog) = std::mem::take(&mut self.mode) else { return None };
@@ -162,8 +177,11 @@ impl ConsoleState {
         let planned = self.board.tasks.iter().filter(needs_user).find(|status| Some(status.task.key) == pending.next);
         let next = planned.or(self.next_task_needing_user()).filter(|_| is_free);
         // The changes that the merge queue has left come back to the user a moment after the others have landed.
-        let is_operating = |status: &TaskStatus| status.runs.last().is_some_and(|run| run.phase() == Phase::Operating);
-        if is_free && next.is_none() && self.board.tasks.iter().any(is_operating) {
+        let is_coming_back = |status: &TaskStatus| {
+            Some(status.task.key) == pending.next
+                && status.runs.last().is_some_and(|run| run.phase() == Phase::Operating)
+        };
+        if is_free && self.board.tasks.iter().any(is_coming_back) {
             return;
         }
         if let Some((task, has_ended)) =

@@ -10,9 +10,7 @@ use crate::console::state::ConsoleState;
 use crate::console::state::conflicts::{ConflictDialog, ConflictSide};
 use crate::console::state::modes::LandDialog;
 use crate::describe::summary;
-use crate::domain::change::conflict::{Conflict, ConflictKind};
 use crate::domain::change::markers::{MarkedText, TextPart};
-use crate::domain::change::{FileChange, FileStatus};
 use crate::domain::text;
 use crate::engine::OpenConflict;
 
@@ -117,7 +115,9 @@ fn heading_lines(state: &ConsoleState, dialog: &ConflictDialog, file: &OpenConfl
 fn body_lines(state: &ConsoleState, file: &OpenConflict) -> Vec<Line<'static>> {
     match &file.text {
         Some(text) => first_conflict_lines(state, text),
-        None => whole_file_choices(&file.conflict)
+        None => file
+            .conflict
+            .describe_choices()
             .iter()
             .flat_map(|line| wrap::words(&text::escape_invisible(line), text_width(state)))
             .map(Line::from)
@@ -125,7 +125,7 @@ fn body_lines(state: &ConsoleState, file: &OpenConflict) -> Vec<Line<'static>> {
     }
 }
 
-/// Renders the first conflict of a text: the lines around it, what it was, and the two sides.
+/// Renders the first conflict of a text: the lines around it, the two sides, and what it was.
 fn first_conflict_lines(state: &ConsoleState, text: &MarkedText) -> Vec<Line<'static>> {
     let theme = &state.ui_config.theme;
     let Some(index) = text.first_conflict() else { return Vec::new() };
@@ -144,35 +144,16 @@ fn first_conflict_lines(state: &ConsoleState, text: &MarkedText) -> Vec<Line<'st
     let skipped = before.lines().count().saturating_sub(CONTEXT_LINES);
     let mut lines = rows(before.lines().skip(skipped).collect(), " ", theme.faint);
     let sides = [
-        ("it was", base, theme.faint),
         ("mine, in the project", mine, theme.removed),
         ("theirs, from the task", theirs, theme.added),
+        ("it was", base, theme.faint),
     ];
-    for (label, side, style) in sides.into_iter().skip(base.is_empty().into()) {
+    for (label, side, style) in sides.into_iter().take(if base.is_empty() { 2 } else { 3 }) {
         let label = if side.is_empty() { format!("{label}: no lines") } else { label.into() };
         lines.push(Line::styled(format!("┌ {label}"), theme.key));
         lines.extend(rows(String::from_utf8_lossy(side).lines().collect(), "│", style));
     }
     let after = merged_text(text.parts.get(index + 1));
     lines.extend(rows(after.lines().take(CONTEXT_LINES).collect(), " ", theme.faint));
-    lines
-}
-
-/// Says what each choice does to a file that has no lines to choose from.
-fn whole_file_choices(conflict: &Conflict) -> Vec<String> {
-    let effect = |files: &[FileChange]| {
-        let describe = |file: &FileChange| match file.status() {
-            FileStatus::Added => format!("adds {}", file.path),
-            FileStatus::Modified => format!("replaces {}", file.path),
-            FileStatus::Deleted => format!("deletes {}", file.path),
-        };
-        let effects: Vec<_> = files.iter().filter(|file| file.old != file.new).map(describe).collect();
-        if effects.is_empty() { "leaves the project as it is".into() } else { effects.join(" and ") }
-    };
-    let mut lines = vec![format!("Mine {}.", effect(&conflict.keep_mine))];
-    lines.extend(conflict.take_theirs.as_ref().map(|files| format!("Theirs {}.", effect(files))));
-    if conflict.kind == ConflictKind::Hidden {
-        lines.push("The agent never saw your version.".into());
-    }
     lines
 }

@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileChange, FileVersion};
+use super::{FileChange, FileStatus, FileVersion};
 use crate::domain::path::RelPath;
 
 /// The first words of the reason why a change with conflicts is refused.
@@ -69,6 +69,25 @@ impl Conflict {
     /// Returns the resolution that writes `files`.
     pub fn resolved_as(&self, files: Vec<FileChange>) -> Resolution {
         Resolution { path: self.path.clone(), versions: self.versions, files }
+    }
+
+    /// Says what each choice does to a file that has no lines to choose from.
+    pub fn describe_choices(&self) -> Vec<String> {
+        let effect = |files: &[FileChange]| {
+            let describe = |file: &FileChange| match file.status() {
+                FileStatus::Added => format!("adds {}", file.path),
+                FileStatus::Modified => format!("replaces {}", file.path),
+                FileStatus::Deleted => format!("deletes {}", file.path),
+            };
+            let effects: Vec<_> = files.iter().filter(|file| file.old != file.new).map(describe).collect();
+            if effects.is_empty() { "leaves the project as it is".into() } else { effects.join(" and ") }
+        };
+        let mut lines = vec![format!("Mine {}.", effect(&self.keep_mine))];
+        lines.extend(self.take_theirs.as_ref().map(|files| format!("Theirs {}.", effect(files))));
+        if self.kind == ConflictKind::Hidden {
+            lines.push("The agent never saw your version.".into());
+        }
+        lines
     }
 
     /// Says why the file could not be merged.

@@ -6,6 +6,7 @@ pub const BASE_LABEL: &str = "before";
 pub const THEIRS_LABEL: &str = "the earlier run";
 
 const DEFAULT_MARKER_SIZE: usize = 7;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A text with conflicts, split at its markers.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,8 +39,27 @@ pub fn has_markers(text: &[u8]) -> bool {
     })
 }
 
+/// Returns whether `text` has a line that is any of the markers with `marker_size` characters.
+pub fn has_marker_of_size(text: &[u8], marker_size: usize) -> bool {
+    text.split_inclusive(|byte| *byte == b'\n').filter_map(marker_of).any(|(_, size, _)| size == marker_size)
+}
+
+/// Returns the lines of both sides of a conflict, with mine first.
+pub fn both_sides(mine: &[u8], theirs: &[u8]) -> Vec<u8> {
+    if mine.is_empty() || theirs.is_empty() {
+        return [mine, theirs].concat();
+    }
+    let ending = if mine.ends_with(b"\n") { "" } else { line_ending(mine, theirs) };
+    [mine, ending.as_bytes(), theirs.strip_prefix(BYTE_ORDER_MARK).unwrap_or(theirs)].concat()
+}
+
+fn line_ending(mine: &[u8], theirs: &[u8]) -> &'static str {
+    if [mine, theirs].iter().any(|side| side.windows(2).any(|pair| pair == b"\r\n")) { "\r\n" } else { "\n" }
+}
+
 /// If `line` looks like a marker, returns its character, its length and its label.
 fn marker_of(line: &[u8]) -> Option<(u8, usize, &[u8])> {
+    let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
     let character = *line.first().filter(|character| b"<|=>".contains(character))?;
     let size = line.iter().take_while(|byte| **byte == character).count();
     let is_alone = line.get(size).is_none_or(u8::is_ascii_whitespace);
@@ -72,6 +92,17 @@ impl MarkedText {
         Self { parts, marker_size }
     }
 
+    /// Takes back the line break that git adds before a marker, if a conflict ends a file that had none at its end.
+    pub fn restore_last_lines(&mut self, my_file: &[u8], their_file: &[u8]) {
+        if let [.., TextPart::Conflict { mine, theirs, .. }, TextPart::Merged(rest)] = &mut self.parts[..]
+            && rest.is_empty()
+        {
+            for (side, file) in [(mine, my_file), (theirs, their_file)] {
+                while !file.ends_with(side) && side.pop_if(|last| b"\r\n".contains(last)).is_some() {}
+            }
+        }
+    }
+
     /// Returns the index of the first part that is still a conflict.
     pub fn first_conflict(&self) -> Option<usize> {
         self.parts.iter().position(|part| matches!(part, TextPart::Conflict { .. }))
@@ -88,13 +119,16 @@ impl MarkedText {
             match part {
                 TextPart::Merged(lines) => text.extend(lines),
                 TextPart::Conflict { mine, theirs, .. } => {
-                    let ending = if [mine, theirs].iter().any(|side| side.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
+                    let ending = line_ending(mine, theirs);
                     let marker = |character: &str| character.repeat(self.marker_size);
                     text.extend(format!("{} {MINE_LABEL}{ending}", marker("<")).bytes());
-                    text.extend(mine);
-                    text.extend(format!("{}{ending}", marker("=")).bytes());
-                    text.extend(theirs);
-                    text.extend(format!("{} {THEIRS_LABEL}{ending}", marker(">")).bytes());
+                    for (side, end) in [(mine, marker("=")), (theirs, format!("{} {THEIRS_LABEL}", marker(">")))] {
+                        text.extend(side);
+                        if !text.ends_with(b"\n") {
+                            text.extend(ending.bytes());
+                        }
+                        text.extend(format!("{end}{ending}").bytes());
+                    }
                 }
             }
         }

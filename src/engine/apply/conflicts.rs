@@ -26,6 +26,8 @@ pub struct OpenConflict {
     pub conflict: Conflict,
     /// The file's text, if the conflict is in its lines.
     pub text: Option<MarkedText>,
+    /// The text with which the user has resolved this conflict before, if that result was refused.
+    pub earlier_text: Option<Vec<u8>>,
 }
 
 /// What the user wants a conflicting file to be.
@@ -72,7 +74,10 @@ pub fn find(engine: &Engine, target: &Target, selected: &ChangeSelection) -> Res
     let open = |conflict: Conflict| {
         let is_in_lines = matches!(conflict.kind, ConflictKind::Lines { .. });
         let text = is_in_lines.then(|| merger.split_at_conflicts(conflict.versions)).transpose();
-        Ok(OpenConflict { text: text.cannot(format_args!("read the conflict in {}", conflict.path))?, conflict })
+        let text = text.cannot(format_args!("read the conflict in {}", conflict.path))?;
+        let earlier = run.resolutions().iter().find(|earlier| is_in_lines && earlier.path == conflict.path);
+        let earlier = earlier.and_then(|earlier| earlier.files.first()?.new).map(|version| blobs.get(version.content));
+        Ok(OpenConflict { text, earlier_text: earlier.transpose().cannot("read your earlier resolution")?, conflict })
     };
     conflicts.into_iter().map(open).collect()
 }
@@ -136,9 +141,9 @@ pub fn edit(
     fs::write(&file, &marked).cannot("make a copy to edit")?;
 
     let tool = repository.as_ref().map(MergeTool::of).transpose().cannot("read git's config")?.flatten();
+    let inputs = merger.read_versions(conflict.versions).cannot("read the conflict")?;
     let (program, status) = match (edit::configured_editor().filter(|_| !wants_merge_tool), tool) {
         (None, Some(tool)) => {
-            let inputs = merger.read_versions(conflict.versions).cannot("read the conflict")?;
             let status = tool.run(directory.path(), path.name(), &inputs).cannot("run git mergetool")?;
             (tool.name, status)
         }
@@ -154,7 +159,7 @@ pub fn edit(
     let edited = fs::read(&file).cannot("read the edited file")?;
     let problem = if !status.success() {
         format!("`{program}` ended with {status}, so {path} is not resolved")
-    } else if markers::has_markers(&edited) {
+    } else if markers::has_marker_of_size(&edited, markers::unambiguous_marker_size(&inputs)) {
         format!("{path} still has a conflict's markers")
     } else {
         return Ok(edited);

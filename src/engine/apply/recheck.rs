@@ -103,7 +103,9 @@ pub fn examine_merged(
 
 /// Returns the hint that tells the user what to do about a change that failed its checks.
 pub fn failure_hint(run: &Run) -> &'static str {
-    if run.is_live() {
+    if !run.resolutions().is_empty() {
+        "nothing was written: the result has your resolution of its conflicts, which `apply --resolve` lets you redo"
+    } else if run.is_live() {
         "nothing was written: have the agent fix it, or take it anyway with --force"
     } else {
         "nothing was written: retry the task, discard the change, or take it anyway with --force"

@@ -120,7 +120,10 @@ fn mark_applied(job: &Job, store: &Store, is_partial: bool) -> Result<()> {
 fn reverse_change(job: &Job, run: &Run, applier: &Applier<'_>, applied: &Change) -> Result<Change> {
     check_paths(applied)?;
     let merger = Merger::new(&job.project, &job.blobs, MergeStyle::AdjacentEdits);
-    let origin = ChangeOrigin { resolutions: &[], ..ChangeOrigin::of(run) };
+    // The apply may have followed a rename that has been undone since.
+    let own_paths = job.store.change(job.key)?.files.into_iter().map(|file| file.path);
+    let renamed_since: Vec<_> = own_paths.filter(|path| applied.file(path).is_none()).collect();
+    let origin = ChangeOrigin { resolutions: &[], renamed_since: &renamed_since, ..ChangeOrigin::of(run) };
     let reversal = match merger.merge_cleanly(applier.tree(), &applied.inverse(), origin) {
         Err(error) if error.kind == ErrorKind::Refused => {
             return Err(Error::refused(format!("undoing {}", error.message))

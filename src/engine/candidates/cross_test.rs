@@ -23,7 +23,7 @@ pub fn missing<'a>(candidate: &Candidate, candidates: &'a [Candidate]) -> Vec<&'
     let results = candidate.run.as_ref().map_or(&[][..], Run::cross_tests);
     let is_missing = |other: &&Candidate| {
         other.task.key != candidate.task.key
-            && !other.added_tests().is_empty()
+            && other.new_test_count() > 0
             && other.judged_run().is_some_and(|run| results.iter().all(|result| result.tests_of != run.key))
     };
     candidates.iter().filter(is_missing).collect()
@@ -40,7 +40,7 @@ pub fn run(job: &Job) -> Result<()> {
         let result =
             prepared.as_ref().map_err(Error::clone).and_then(|(base, _)| count_passing(job, base, other, other_run));
         let event = match &result {
-            Ok(passed) => Some(Event::CrossTest { tests_of, passed: *passed, total: other.added_tests().len() }),
+            Ok(passed) => Some(Event::CrossTest { tests_of, passed: *passed, total: other.new_test_count() }),
             Err(_) if job.kill_reason().is_some() => None,
             Err(error) => {
                 Some(Event::Note { text: format!("the tests of {tests_of} were not run on it: {}", error.one_line()) })
@@ -85,7 +85,11 @@ fn count_passing(job: &Job, base: &Arc<Base>, other: &Candidate, other_run: &Run
     // The results of these checks are not the run's own, and must not pass for them in its evidence.
     let side_job = job.for_comparison(ComparedTree::OldTests, Arc::default())?;
     let mut report = TestReport::default();
-    for outcome in checks::run_on_tree(&side_job, base, &target.stacked, &selected)?.outcomes {
+    let outcomes = checks::run_on_tree(&side_job, base, &target.stacked, &selected)?.outcomes;
+    if other.added_tests().is_empty() {
+        return Ok(outcomes.iter().all(|outcome| outcome.has_passed()).into());
+    }
+    for outcome in outcomes {
         report.merge(&outcome.report.unwrap_or_default());
     }
     Ok(other.added_tests().iter().filter(|id| report.status_of(id) == Some(TestStatus::Passed)).count())

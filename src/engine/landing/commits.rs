@@ -35,7 +35,8 @@ pub struct CommitStack {
 
 /// Returns the project's history and its HEAD, or the reason why nothing can be committed there now.
 pub fn require_head(task: &Task) -> Result<(GitHistory, String)> {
-    let history = GitHistory::open(&task.project, &task.submitter)?;
+    let history =
+        GitHistory::open(&task.project, &task.submitter).map_err(|error| error.hint("land it without --commit"))?;
     if let Some(operation) = GitOperation::in_progress(&task.project, &task.submitter, &Change::default()) {
         return Err(Error::refused(operation.to_string()).hint("finish or abort that, or land without --commit"));
     }

@@ -3,7 +3,9 @@
 use std::path::Path;
 
 use super::commits;
+use super::stack::{DELIVERABLE_REFUSAL, PREDECESSOR_REFUSAL};
 use crate::describe::summary;
+use crate::domain::change::conflict::CONFLICT_REFUSAL;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{LandOptions, Run, Verdict};
@@ -47,9 +49,12 @@ pub fn ready_changes(engine: &Engine, project: &Path) -> Result<ReadyChanges> {
     let mut changes = ReadyChanges::default();
     for target in predecessors_first(engine, targets.collect::<Result<_>>()?)? {
         if target.run.as_ref().is_some_and(Run::is_in_merge_queue) {
+            changes.passed_over.push((target, "it is in the merge queue already".into()));
             continue;
         }
-        let is_ready = |task: &Task| changes.ready.iter().any(|ready| ready.task.key == task.key);
+        let is_queued = |(other, _): &&(Target, String)| other.run.as_ref().is_some_and(Run::is_in_merge_queue);
+        let queued = || changes.passed_over.iter().filter(is_queued).map(|(other, _)| other);
+        let is_ready = |task: &Task| changes.ready.iter().chain(queued()).any(|ready| ready.task.key == task.key);
         let predecessor =
             request::unsettled_predecessors(store, &target.task)?.into_iter().find(|task| !is_ready(task));
         let reason = match require_landable(&target.task, target.run.as_ref()) {
@@ -100,6 +105,18 @@ pub fn land(
         handle.wake_runner(engine)?;
     }
     Ok(requested)
+}
+
+/// Returns whether the queue has left the change for a conflict or a failure, which its agent can do something about.
+pub fn is_left_for_agent(run: &Run) -> bool {
+    let is_about_change =
+        |reason: &str| [CONFLICT_REFUSAL, DELIVERABLE_REFUSAL].iter().any(|it| reason.starts_with(it));
+    run.apply_refusal().is_some_and(|reason| is_about_change(reason) || run.findings_before_write().is_some())
+}
+
+/// Returns whether the queue has left the change only because it comes after one that did not land.
+pub fn is_left_for_predecessor(run: &Run) -> bool {
+    run.apply_refusal().is_some_and(|reason| reason.starts_with(PREDECESSOR_REFUSAL))
 }
 
 /// Retries the tasks one after another. Each starts once those before it have ended, and its change lands if it is

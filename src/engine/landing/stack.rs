@@ -16,6 +16,11 @@ use crate::workspace::apply::check_paths;
 use crate::workspace::merge::{ChangeOrigin, MergeTarget, Merger};
 use crate::workspace::tree::FileTree;
 
+/// The first words of the reason why a change is left behind one that it comes after.
+pub const PREDECESSOR_REFUSAL: &str = "it comes after";
+/// The first words of the reason why a change is left that no longer delivers what it must.
+pub const DELIVERABLE_REFUSAL: &str = "the merged result fails";
+
 pub struct Stack<'a> {
     pub layers: Vec<Layer<'a>>,
     /// The changes that cannot go on top of those before them, each with the reason.
@@ -70,7 +75,10 @@ impl<'a> Stack<'a> {
         check_paths(change)?;
         for predecessor in request::unsettled_predecessors(&job.store, task)? {
             if self.layers.iter().all(|layer| layer.change.task.key != predecessor.key) {
-                return Err(Error::refused(format!("it comes after {}, which has not landed", predecessor.id)));
+                return Err(Error::refused(format!(
+                    "{PREDECESSOR_REFUSAL} {}, which did not land with it",
+                    predecessor.id
+                )));
             }
         }
         let merger = Merger::new(project, &job.blobs, changes::merge_style(run));
@@ -91,7 +99,7 @@ impl<'a> Stack<'a> {
             let deliverables = deliverables::check_all(task, &job.blobs, &recheck::in_result(change, &merged))?;
             let missing = verdict::failures(&Findings { deliverables, ..Findings::default() });
             if !missing.is_empty() {
-                let message = format!("the merged result fails: {}", missing.join("; "));
+                let message = format!("{DELIVERABLE_REFUSAL}: {}", missing.join("; "));
                 return Err(Error::refused(message).hint(recheck::failure_hint(run)));
             }
         }

@@ -39,7 +39,12 @@ impl Target {
             let list =
                 |paths: &[&PathBuf]| text::short_list(&paths.iter().map(|path| path.display()).collect::<Vec<_>>());
             let not_here = Error::usage(format!("no task \"{id}\" in {}", project.display()));
+            let first_candidate = engine.store.task_in(project, &format!("{id}-1"))?;
             return Err(match (present.len(), gone.len()) {
+                _ if first_candidate.is_some_and(|task| task.spec.group.is_some()) => {
+                    Error::usage(format!("\"{id}\" is a group of candidates"))
+                        .hint(format!("name one of them; `checkrein show {id}-1` ranks them all"))
+                }
                 (0, 0) => Error::usage(format!("no task \"{id}\""))
                     .suggest(id, &engine.store.task_ids()?)
                     .hint("`checkrein list` shows the tasks"),

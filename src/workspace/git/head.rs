@@ -68,7 +68,7 @@ impl GitHistory {
                 updated = update_index();
             }
         }
-        updated.cannot("update git's index")?;
+        updated.map_err(|error| error.lines().next().unwrap_or_default().to_owned()).cannot("update git's index")?;
         self.git_text(&["update-ref", "-m", "checkrein: land", "HEAD", to, from]).map(drop).cannot("move the branch")
     }
 

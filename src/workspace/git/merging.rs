@@ -70,6 +70,16 @@ impl GitRepository {
         let value = String::from_utf8_lossy(&printed).trim_end_matches('\0').to_owned();
         Ok((!value.is_empty()).then_some(value))
     }
+
+    /// Returns the value of one attribute of `path`, which is relative to the root of this repository.
+    pub(super) fn attribute(&self, path: &Path, name: &str) -> io::Result<String> {
+        let mut git = self.command(None);
+        git.args(["check-attr", "-z", name, "--"]).arg(Path::new(".").join(path));
+        // The output is the path, the attribute's name and its value, each followed by a NUL.
+        let printed = self.output(git).map_err(io::Error::other)?;
+        let value = printed.split(|byte| *byte == 0).nth(2).ok_or_else(|| io::Error::other("git gave no attribute"))?;
+        Ok(String::from_utf8_lossy(value).into_owned())
+    }
 }
 
 impl MergeDriver {
@@ -78,12 +88,7 @@ impl MergeDriver {
         let Some(repository) = GitRepository::around(project, path) else { return Ok(Self::Text) };
         let absolute = project.root.join(path.as_path());
         let in_repository = absolute.strip_prefix(&repository.work_tree).map_err(io::Error::other)?;
-        let mut git = repository.command(None);
-        git.args(["check-attr", "-z", "merge", "--"]).arg(Path::new(".").join(in_repository));
-        // The output is the path, the attribute's name and its value, each followed by a NUL.
-        let printed = repository.output(git).map_err(io::Error::other)?;
-        let value = printed.split(|byte| *byte == 0).nth(2).ok_or_else(|| io::Error::other("git gave no attribute"))?;
-        let name = match &*String::from_utf8_lossy(value) {
+        let name = match &*repository.attribute(in_repository, "merge")? {
             "set" => return Ok(Self::Text),
             "unset" => return Ok(Self::Binary),
             "unspecified" => match repository.setting("merge.default")? {

@@ -1,6 +1,7 @@
 //! Reads the user's git repository, and works out the `.git` that a sandbox gets. The sandbox's `.git` has its own refs
 //! and index, reads the real objects read-only, and has no credentials or hooks.
 
+pub mod conversion;
 pub mod filter_log;
 pub mod head;
 pub mod history;

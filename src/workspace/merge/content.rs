@@ -11,6 +11,7 @@ use crate::domain::change::markers::{self, BASE_LABEL, MINE_LABEL, MarkedText, T
 use crate::domain::change::{Digest, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::workspace::diff;
+use crate::workspace::git::conversion::Conversion;
 use crate::workspace::git::merging::{self, MergeDriver, MergeInputs, MergedLines, OnConflict};
 
 const OWNER_EXECUTES: u32 = 0o100;
@@ -37,7 +38,8 @@ impl Merger<'_> {
         if let Some(Some(content)) = merge_value(base_content, Some(mine.content), Some(theirs.content)) {
             return Ok(Ok(FileVersion { kind, content }));
         }
-        let inputs = self.read_versions(ConflictVersions { base, mine: Some(mine), theirs: Some(theirs) })?;
+        let mut inputs = self.read_versions(ConflictVersions { base, mine: Some(mine), theirs: Some(theirs) })?;
+        let conversion = self.convert_to_stored_form(path, &mut inputs)?;
         let is_text = inputs.iter().all(|content| diff::is_text(content));
         let merged = match self.driver(path)? {
             // A forecast must not run the user's programs, so it expects them to succeed.
@@ -56,17 +58,47 @@ impl Merger<'_> {
             MergeDriver::Union => Some(self.merge_lines(&inputs, OnConflict::KeepBoth)?.content),
             MergeDriver::Text => match self.merge_lines(&inputs, marking(&inputs, false))? {
                 MergedLines { has_conflicts: false, content } => Some(content),
-                _ if self.style == MergeStyle::AdjacentEdits => merge_adjacent_edits(&inputs),
+                _ if self.style == MergeStyle::AdjacentEdits => match merge_adjacent_edits(&inputs, false) {
+                    None if matches!(MergeDriver::of(self.project, path)?, MergeDriver::Union) => {
+                        merge_adjacent_edits(&inputs, true)
+                    }
+                    merged => merged,
+                },
                 _ => None,
             },
         };
-        Ok(match merged {
-            Some(content) => Ok(FileVersion { kind, content: self.blobs.put(&content[..])? }),
-            None => {
+        Ok(match (merged, conversion) {
+            (Some(content), None) => Ok(FileVersion { kind, content: self.blobs.put(&content[..])? }),
+            (Some(content), Some(conversion)) => {
+                Ok(FileVersion { kind, content: self.blobs.put(&conversion.to_working_form(&content)?[..])? })
+            }
+            // Markers cannot be put in a file that has another encoding.
+            (None, Some(_)) if !diff::is_text(&self.blobs.get(mine.content)?) => Err(ConflictKind::Binary),
+            (None, _) => {
                 let new = Some(FileVersion { kind, ..mine });
                 Err(ConflictKind::Lines { merged: FileChange { path: path.clone(), old: None, new } })
             }
         })
+    }
+
+    /// Converts `inputs` as git would before it merges them, if they are not all text with the same line endings. Returns
+    /// the conversion if it has changed any.
+    fn convert_to_stored_form(&self, path: &RelPath, inputs: &mut MergeInputs) -> io::Result<Option<Conversion>> {
+        let is_text = inputs.iter().all(|content| diff::is_text(content));
+        let lines = || inputs.iter().flat_map(|content| content.split_inclusive(|byte| *byte == b'\n'));
+        let is_mixed = lines().any(|line| line.ends_with(b"\r\n"))
+            && lines().any(|line| line.ends_with(b"\n") && !line.ends_with(b"\r\n"));
+        if is_text && !is_mixed {
+            return Ok(None);
+        }
+        let Some(conversion) = Conversion::of(self.project, path, is_text)? else { return Ok(None) };
+        // git refuses a file that is not in the encoding which its attribute names. It is then merged as it is.
+        let [Ok(base), Ok(mine), Ok(theirs)] = inputs.each_ref().map(|content| conversion.to_stored_form(content))
+        else {
+            return Ok(None);
+        };
+        let stored = [base, mine, theirs];
+        Ok((std::mem::replace(inputs, stored) != *inputs).then_some(conversion))
     }
 
     /// Returns the text of a conflict in lines, with its markers. With `shows_base`, each conflict also has the lines
@@ -79,14 +111,17 @@ impl Merger<'_> {
     /// Returns the text of a conflict in lines, split into its merged and its conflicting parts. Each side is whole, so
     /// that keeping both leaves neither without its last line.
     pub fn split_at_conflicts(&self, versions: ConflictVersions) -> io::Result<MarkedText> {
-        let marker_size = markers::unambiguous_marker_size(&self.read_versions(versions)?);
-        Ok(MarkedText::parse(&self.with_markers(versions, true)?, marker_size))
+        let inputs = self.read_versions(versions)?;
+        let mut text =
+            MarkedText::parse(&self.with_markers(versions, true)?, markers::unambiguous_marker_size(&inputs));
+        text.restore_last_lines(&inputs[1], &inputs[2]);
+        Ok(text)
     }
 
     /// Moves a resolution that turned the content `before` into `resolved` onto the project's `current` content.
     pub(super) fn move_resolution(&self, [before, current, resolved]: [Digest; 3]) -> io::Result<Option<Digest>> {
         let inputs = [self.blobs.get(before)?, self.blobs.get(current)?, self.blobs.get(resolved)?];
-        merge_adjacent_edits(&inputs).map(|content| self.blobs.put(&content[..])).transpose()
+        merge_adjacent_edits(&inputs, false).map(|content| self.blobs.put(&content[..])).transpose()
     }
 
     /// Reads the three contents. A version that does not exist is empty.
@@ -165,10 +200,19 @@ fn merge_modes(base: Option<FileKind>, mine: FileKind, theirs: FileKind) -> Opti
 
 /// Merges edits that may touch each other, which git would call a conflict. Returns `None` if they overlap, or if both
 /// insert different lines at the same place.
-fn merge_adjacent_edits(inputs: &MergeInputs) -> Option<Vec<u8>> {
+///
+/// A union merge writes the last lines that two entries have in common only once, so the later entry ends up inside the
+/// earlier one. With `is_union`, a deletion therefore stops where the project has inserted lines.
+fn merge_adjacent_edits(inputs: &MergeInputs, is_union: bool) -> Option<Vec<u8>> {
     let [base, mine, theirs] =
         inputs.each_ref().map(|text| text.split_inclusive(|byte| *byte == b'\n').collect::<Vec<_>>());
-    let mut edits = [edits_between(&base, &mine), edits_between(&base, &theirs)].concat();
+    let my_edits = edits_between(&base, &mine);
+    let mut their_edits = edits_between(&base, &theirs);
+    for (deleted, _) in their_edits.iter_mut().filter(|(_, replacement)| is_union && replacement.is_empty()) {
+        let mut insertions = my_edits.iter().filter(|(replaced, _)| replaced.is_empty()).map(|(at, _)| at.start);
+        deleted.end = insertions.find(|at| (deleted.start + 1..deleted.end).contains(at)).unwrap_or(deleted.end);
+    }
+    let mut edits = [my_edits, their_edits].concat();
     edits.sort_by_key(|(replaced, _)| (replaced.start, replaced.end));
     edits.dedup();
     let mut lines = Vec::<&[u8]>::new();
@@ -209,7 +253,8 @@ mod tests {
     use super::*;
 
     fn adjacent(base: &str, mine: &str, theirs: &str) -> Option<String> {
-        merge_adjacent_edits(&[base.into(), mine.into(), theirs.into()]).map(|text| String::from_utf8(text).unwrap())
+        merge_adjacent_edits(&[base.into(), mine.into(), theirs.into()], false)
+            .map(|text| String::from_utf8(text).unwrap())
     }
 
     #[test]

@@ -224,7 +224,14 @@ impl<'a> FileMerge<'a> {
 
     /// Returns the source files of the change's base, if they are known.
     pub fn listing(&self) -> io::Result<Option<&SourceListing>> {
-        let load = || self.origin.listing.map(|blob| listing::load(blob, self.change, self.merger.blobs)).transpose();
+        let load = || {
+            let Some(blob) = self.origin.listing else { return Ok(None) };
+            let mut listing = listing::load(blob, self.change, self.merger.blobs)?;
+            for path in self.origin.renamed_since {
+                listing.remove(path);
+            }
+            Ok(Some(listing))
+        };
         Ok(get_or_try_init(&self.listing, load)?.as_ref())
     }
 

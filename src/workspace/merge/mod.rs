@@ -46,6 +46,8 @@ pub struct ChangeOrigin<'a> {
     /// The blob with the [`listing`] of its base. Without one, the project's renames are not followed.
     pub listing: Option<Digest>,
     pub resolutions: &'a [Resolution],
+    /// The files of the listing that had other names by the time that the change was made.
+    pub renamed_since: &'a [RelPath],
 }
 
 /// The result of a merge.
@@ -66,7 +68,7 @@ pub struct Merger<'a> {
 
 impl<'a> ChangeOrigin<'a> {
     pub fn of(run: &'a Run) -> Self {
-        Self { listing: run.start.listing, resolutions: run.resolutions() }
+        Self { listing: run.start.listing, resolutions: run.resolutions(), renamed_since: &[] }
     }
 }
 

@@ -9,6 +9,7 @@ as_root_and_as_user!(
     a_held_change_never_ranks_above_a_clean_one,
     several_agents_make_one_candidate_each,
     a_group_that_cannot_work_is_refused,
+    tests_that_are_only_counted_are_tried_as_a_whole,
 );
 
 fn ranked(world: &World, id: &str) -> Vec<String> {
@@ -102,4 +103,19 @@ fn a_group_that_cannot_work_is_refused(world: &World) {
     assert_contains(refusal(&["--best-of", "17"]), "give a number from 1 to 16");
     assert_contains(refusal(&["--best-of", "2", "--interactive"]), "a task that is interactive cannot have several");
     assert_eq!(world.json(&["list"]), json!([]));
+}
+
+fn tests_that_are_only_counted_are_tried_as_a_whole(world: &World) {
+    world.write("calc.py", "VALUE = 1\n");
+    world
+        .write("test_calc.py", "import unittest, calc\nclass Calc(unittest.TestCase):\n    def test_old(self): pass\n");
+    let fix = "echo 'VALUE = 2' > calc.py";
+    let test = "echo '    def test_new(self): assert calc.VALUE == 2' >> test_calc.py";
+    let script = format!("case $CHECKREIN_CANDIDATE in 1) echo >> calc.py ;; 2) {fix}; {test} ;; 3) {fix} ;; esac");
+    world.add("fix", &["--best-of", "3", "--check", "PYTHONPATH=. python3 -m unittest"], &script);
+    world.checkrein(&["wait"]);
+    eventually(|| {
+        Some(ranked(world, "fix-1")).filter(|ids| *ids == ["fix-2", "fix-3", "fix-1"]).ok_or("the ranks".into())
+    });
+    assert_contains(world.expect_failure(2, &["show", "fix"]), "is a group of candidates");
 }

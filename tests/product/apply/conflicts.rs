@@ -11,6 +11,7 @@ as_root_and_as_user!(
     five_changelog_lines_take_two_keys_each,
     the_console_offers_each_side_and_the_editor,
     one_key_hands_a_conflict_to_the_agent,
+    the_keys_add_no_line_break_or_byte_order_mark,
     a_live_agents_conflict_can_be_resolved,
     marks_and_comments_survive_the_console,
 );
@@ -32,7 +33,9 @@ fn the_editor_resolves_and_the_result_is_checked(world: &World) {
     assert_eq!((refused.code, text(&world.state_of("work"))), (1, "review"));
     assert_eq!(world.shell("head -2 notes.txt; tail -1 notes.txt"), "mine\ntwo\nten\n");
 
-    assert_eq!(resolve_with(world, "sed -i '/^[<=>]/d'").code, 0);
+    let again = resolve_with(world, "sed -i '/^[<=>]/d'");
+    let earlier = again.stderr.lines().find_map(|line| line.strip_prefix("your earlier resolution is in ")).unwrap();
+    assert_contains(world.read(earlier), "mine\ntwo\n");
     assert_eq!(world.shell("head -3 notes.txt; tail -1 notes.txt"), "mine\ntheirs\ntwo\nTEN\n");
     let run = world.latest_run("work");
     assert_eq!((&run["edited"], &run["rechecks"][0]["passed"]), (&json!(["notes.txt"]), &json!(true)));
@@ -48,6 +51,9 @@ fn markers_that_are_left_write_nothing(world: &World) {
     assert_contains(&refused.stderr, "notes.txt still has a conflict's markers");
     let kept = refused.stderr.split("your edit is in ").nth(1).unwrap().trim();
     assert_contains(world.read(kept), "deux");
+    for editor in ["sed -i '/^[<>]/d'", "sed -i '/^[=>]/d; 1s/^/\u{feff}/'"] {
+        assert_contains(resolve_with(world, editor).stderr, "still has a conflict's markers");
+    }
     assert_contains(resolve_with(world, "false").stderr, "`false` ended with exit status: 1");
     assert_eq!(world.latest_run("work")["edited"], json!([]));
 }
@@ -144,4 +150,15 @@ fn marks_and_comments_survive_the_console(world: &World) {
     console.select("second").press("d").see("Discard?").press("y").see("second: discarded").see("▸± first");
     world.checkrein(&["retry", "first"]);
     assert_contains(text(&world.wait("first")["message"]), "Spell it out");
+}
+
+fn the_keys_add_no_line_break_or_byte_order_mark(world: &World) {
+    let write = |text: &str| format!("printf 'a\\n{text}' > last; printf '\u{feff}{text}\\n' > marked");
+    world.shell(&write("base"));
+    world.run("work", &["--check", "true"], &write("theirs"));
+    world.shell(&write("mine"));
+    let mut console = Terminal::checkrein(world, &[]);
+    console.see("conflicts in last").press("s").see("Conflict 1 of 2").press("m").see("Conflict 2 of 2").press("b");
+    console.see("Finished (1)");
+    assert_eq!([world.read("last"), world.read("marked")], ["a\nmine", "\u{feff}mine\ntheirs\n"]);
 }

@@ -15,6 +15,8 @@ as_root_and_as_user!(
     a_task_lands_after_its_predecessor_or_not_at_all,
     commit_makes_one_commit_each_and_leaves_the_users_work_out,
     retry_lets_each_agent_see_the_last,
+    retry_runs_no_agent_that_has_nothing_to_fix,
+    changes_undo_from_a_union_and_across_an_undone_rename,
     automatic_applies_are_checked_together,
     a_killed_change_leaves_the_queue_and_the_rest_land,
     the_kill_switch_empties_the_queue,
@@ -136,7 +138,7 @@ fn a_task_lands_after_its_predecessor_or_not_at_all(world: &World) {
     world.shell("echo mine >> notes.txt");
     assert_contains(
         landed(world, &["second", "first"])[1].1.as_ref().unwrap(),
-        "it comes after first, which has not landed",
+        "it comes after first, which did not land with it",
     );
     world.shell("git checkout notes.txt");
     assert_eq!(landed(world, &["second", "first"]), [("first".into(), None), ("second".into(), None)]);
@@ -166,6 +168,30 @@ fn retry_lets_each_agent_see_the_last(world: &World) {
     assert_contains(world.checkrein(&["land", "--all", "--retry"]), "5 of 5 landed");
     assert_eq!(world.shell("grep -o '[0-9]' CHANGES.md | tr -d '\\n'"), "12345");
     assert_eq!(world.latest_run("line-5")["id"], "line-5.2");
+}
+
+fn retry_runs_no_agent_that_has_nothing_to_fix(world: &World) {
+    add_changelog_tasks(world, "");
+    world.run("later", &["--after", "line-2", "--check", "true"], "echo x >> x");
+    assert_contains(world.checkrein(&["land", "line-1", "line-2", "later", "--retry"]), "3 of 3 landed");
+    assert_eq!((world.read("x"), &world.latest_run("later")["id"]), ("x\n".into(), &json!("later.1")));
+
+    world.run("staged", &["--check", "true"], "echo more >> notes.txt");
+    world.shell("sed -i s/one/1/ notes.txt; git add notes.txt");
+    assert_contains(world.try_checkrein(&["land", "staged", "--commit", "--retry"]).stdout, "left staged.1: you have");
+}
+
+fn changes_undo_from_a_union_and_across_an_undone_rename(world: &World) {
+    world.write("CHANGES", "Changes\n\nv1\n");
+    world.write(".gitattributes", "CHANGES merge=union\n");
+    for number in 1..=3 {
+        world.run(&format!("entry-{number}"), &["--check", "true"], &format!("sed -i '2a - {number}\\n' CHANGES"));
+    }
+    world.run("rename", &["--check", "true"], "mv notes.txt renamed.txt");
+    world.run("edit", &["--check", "true"], "sed -i s/ten/TEN/ notes.txt");
+    world.shell("$CHECKREIN land --all; for id in entry-1 rename edit; do $CHECKREIN undo $id; done");
+    assert_eq!(world.read("CHANGES"), "Changes\n\n- 2\n- 3\n\nv1\n");
+    assert_eq!(world.shell("git status --porcelain -uno"), "");
 }
 
 /// Takes the project's apply lock until the returned file is dropped, so that the merge queue fills up.

@@ -10,6 +10,7 @@ as_root_and_as_user!(
     the_users_driver_merges_and_the_changes_attributes_do_not,
     a_driver_that_fails_writes_nothing,
     the_list_predicts_conflicts_and_runs_no_driver,
+    line_endings_and_encodings_are_converted_first,
     the_start_branch_is_named,
 );
 
@@ -102,4 +103,14 @@ fn the_start_branch_is_named(world: &World) {
     let mut console = Terminal::checkrein(world, &[]);
     console.see("± work").press("a").see("it began on main, but you are now on other");
     assert_contains(world.try_checkrein(&["apply", "work"]).stderr, "it began on main, but you are now on other");
+}
+
+fn line_endings_and_encodings_are_converted_first(world: &World) {
+    world.write(".gitattributes", "* text=auto\nwide text working-tree-encoding=UTF-16\n");
+    world.shell("iconv -t UTF-16 notes.txt > wide; git add -A; git commit -qm Wide");
+    let edit_wide = |edit: &str| format!("iconv -f UTF-16 wide | sed {edit} | iconv -t UTF-16 > new; mv new wide");
+    world.run("work", &[], &format!("sed -i s/ten/TEN/ notes.txt; {}", edit_wide("s/ten/TEN/")));
+    world.shell(&format!("sed -i 's/one/ONE/; s/$/\\r/' notes.txt; {}", edit_wide("s/one/ONE/")));
+    world.checkrein(&["apply", "work"]);
+    assert_eq!(world.shell("iconv -f UTF-16 wide | cat notes.txt - | grep '[A-Z]'"), "ONE\nTEN\nONE\nTEN\n");
 }
