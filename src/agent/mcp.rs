@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::protocol::{AgentRequest, RunnerReply};
 use super::{check, send_for_text};
 use crate::config::file::values;
+use crate::domain::forge::ForgeQuery;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::Ending;
 use crate::error::{Error, ErrorContext, Result};
@@ -47,6 +48,12 @@ struct RememberToolArguments {
 #[derive(Deserialize)]
 struct RecallToolArguments {
     words: String,
+}
+
+#[derive(Deserialize)]
+struct ForgeToolArguments {
+    number: Option<u64>,
+    job: Option<u64>,
 }
 
 /// Serves MCP until the client disconnects.
@@ -117,6 +124,14 @@ fn run_tool(name: &str, arguments: Value) -> Result<String> {
                 .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
             send_for_text(&AgentRequest::Permission { permission, reason })
         }
+        "issue" | "pr" | "ci" => {
+            let ForgeToolArguments { number, job } = serde_json::from_value(arguments).map_err(invalid)?;
+            send_for_text(&AgentRequest::ReadForge(match name {
+                "issue" => ForgeQuery::Issue(number.ok_or_else(|| Error::usage("give the issue's number"))?),
+                "pr" => ForgeQuery::PullRequest(number),
+                _ => job.map_or(ForgeQuery::FailedLogs(number), ForgeQuery::JobLog),
+            }))
+        }
         "act" => send_for_text(&AgentRequest::Act(serde_json::from_value(arguments).map_err(invalid)?)),
         "propose" => send_for_text(&AgentRequest::Propose {
             name: "proposed".into(),
@@ -181,11 +196,41 @@ fn tool_definitions() -> Vec<Tool> {
         ),
         tool("recall", "Searches the project's accepted notes.", json!({ "words": text("Any of these") }), &["words"]),
     ];
-    let Ok(RunnerReply::Capabilities { actions, propose, tools: role_tools, requestable_tools: spare_tools }) =
-        super::send(&AgentRequest::Capabilities)
+    let Ok(RunnerReply::Capabilities {
+        actions,
+        propose,
+        tools: role_tools,
+        requestable_tools: spare_tools,
+        can_read_forge,
+    }) = super::send(&AgentRequest::Capabilities)
     else {
         return tools;
     };
+    if can_read_forge {
+        let integer = |description: &str| json!({ "type": "integer", "description": description });
+        let number = integer("The pull request's number. Without it, that of this task's branch");
+        let job = integer("The number of one job, to get its whole log instead");
+        tools.extend([
+            tool(
+                "issue",
+                "Gives an issue of this repository, with its comments.",
+                json!({ "number": integer("Its number") }),
+                &["number"],
+            ),
+            tool(
+                "pr",
+                "Gives a pull request of this repository, with its CI jobs and its unresolved comments.",
+                json!({ "number": number }),
+                &[],
+            ),
+            tool(
+                "ci",
+                "Gives the end of the log of each failed CI job of a pull request.",
+                json!({ "number": number, "job": job }),
+                &[],
+            ),
+        ]);
+    }
     let args = json!({ "type": "object", "additionalProperties": { "type": "string" }, "description": "Each argument's value, by its name" });
     let requestable = spare_tools.iter().map(|description| format!("{description} (request it first)"));
     let listed: Vec<_> = role_tools.iter().map(|(name, tool)| tool.describe(name)).chain(requestable).collect();

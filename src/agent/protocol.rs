@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::action::ToolDefinition;
+use crate::domain::forge::ForgeQuery;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::{AgentReport, DeliverableResult};
 use crate::domain::task::Check;
@@ -54,6 +55,8 @@ pub enum AgentRequest {
     Remember { text: String, lasts: Option<Duration> },
     /// Searches the project's notes for any of these words.
     Recall(String),
+    /// Asks for an issue, a pull request or a CI log.
+    ReadForge(ForgeQuery),
 }
 
 /// The runner's reply to an agent's request.
@@ -76,6 +79,8 @@ pub enum RunnerReply {
         /// A description of each tool that the role lacks but that the agent could request.
         #[serde(rename = "spare_tools")]
         requestable_tools: Vec<String>,
+        #[serde(default)]
+        can_read_forge: bool,
     },
     /// The tool to run, in the form of a single check, because tools and checks are run in the same way.
     Tool(AgentCheckPlan),
@@ -148,6 +153,7 @@ impl AgentRequest {
             | Self::SentBack(_)
             | Self::Capabilities
             | Self::Act(_)
+            | Self::ReadForge(_)
             | Self::Tool(_) => None,
             Self::Remember { text, .. } => text_error("the note", text),
             Self::Recall(words) => text_error("the search text", words),

@@ -11,6 +11,7 @@ use crate::agent::protocol::{AgentRequest, NamedCall};
 use crate::config::file::source::TomlSource;
 use crate::config::file::values;
 use crate::domain::action::ActionArguments;
+use crate::domain::forge::ForgeQuery;
 use crate::domain::gate::PermissionRequest;
 use crate::domain::run::AgentReport;
 use crate::domain::text;
@@ -49,6 +50,11 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             lasts: expires.as_deref().map(values::nonzero_duration).transpose()?,
         },
         AgentCommand::Recall { words } => AgentRequest::Recall(words.join(" ")),
+        AgentCommand::Issue { number } => AgentRequest::ReadForge(ForgeQuery::Issue(number)),
+        AgentCommand::Pr { number } => AgentRequest::ReadForge(ForgeQuery::PullRequest(number)),
+        AgentCommand::Ci { number, job } => {
+            AgentRequest::ReadForge(job.map_or(ForgeQuery::FailedLogs(number), ForgeQuery::JobLog))
+        }
         AgentCommand::Work { api, model } => {
             return print_reply(&agent::builtin::run(api, &model)?).map(|()| ExitCode::SUCCESS);
         }

@@ -13,18 +13,23 @@ use crate::domain::gate::GateKind;
 use crate::domain::path::RelPath;
 use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::Run;
+use crate::domain::task::attempts;
 use crate::domain::text;
 use crate::engine::{
-    BranchOptions, ConflictChoice, EditResult, Engine, FinishedOperation, OpenConflict, OperationHandle, Target,
-    WrittenChange,
+    BranchOptions, ConflictChoice, EditResult, Engine, FinishedOperation, OpenConflict, OperationHandle, PushOptions,
+    Target, WrittenChange,
 };
 use crate::error::{Error, ErrorContext, Result};
 
 /// Merges a change into the working tree or commits it to a branch, and waits for the result.
 pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> {
-    let ApplyArguments { target: name, paths, hunks, branch, message, push, resolve, tool, force, json } = arguments;
     let engine = &context.engine;
-    let target = context.target(&name)?.at_checkpoint(engine)?;
+    let target = context.target(&arguments.target)?.at_checkpoint(engine)?;
+    let branch = choose_branch(engine, &target, &arguments)?;
+    let ApplyArguments { target: name, paths, hunks, message, resolve, tool, force, json, .. } = arguments;
+    let keep_commits = (arguments.keep_commits || arguments.squash).then_some(arguments.keep_commits);
+    let push = (arguments.push || arguments.pull_request)
+        .then(|| PushOptions { may_prompt: output::can_ask(), opens_pull_request: arguments.pull_request });
     let selection = parse_selection(engine, &target, &paths, &hunks)?;
     if let Some(run) = target.run.as_ref().filter(|_| branch.is_none())
         && let Some(warning) = summary::branch_switch(run, engine.current_branch(&target.task).as_deref())
@@ -41,7 +46,9 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
         _ => "only a part is being applied",
     };
     let handle = match branch.clone() {
-        Some(name) => engine.commit_to_branch(&target, BranchOptions { name, message, selection, force })?,
+        Some(name) => {
+            engine.commit_to_branch(&target, BranchOptions { name, message, selection, force, keep_commits, push })?
+        }
         None => engine.apply(&target, selection, force)?,
     };
     let FinishedOperation { run, operation } = wait_with_progress(engine, handle, recheck_reason)?;
@@ -61,6 +68,22 @@ pub fn apply(context: &CommandContext, arguments: ApplyArguments) -> Result<()> 
         return summary.map(drop);
     }
     output::line(summary?)
+}
+
+/// Returns the branch that the change goes to, or `None` for the working tree.
+fn choose_branch(engine: &Engine, target: &Target, arguments: &ApplyArguments) -> Result<Option<String>> {
+    let runs = engine.status(target.task.key)?.runs;
+    let undecided = target.run.as_ref().filter(|run| run.has_undecided_change() && !arguments.resolve);
+    let answered = undecided.and_then(|run| attempts::feedback_branch(run, &runs));
+    let mut branch = arguments.branch.clone().or(answered.map(String::from));
+    if branch.is_none() && (arguments.push || arguments.pull_request) {
+        branch = engine.usual_branch(target)?;
+    }
+    let ApplyArguments { push, pull_request, keep_commits, squash, message, .. } = arguments;
+    if branch.is_none() && (*push || *pull_request || *keep_commits || *squash || message.is_some()) {
+        return Err(Error::usage("these flags are for a commit to a branch").hint("name one with --branch NAME"));
+    }
+    Ok(branch)
 }
 
 /// Has the user resolve each conflict of the change. Each resolution is stored at once, so none is asked for twice.
@@ -119,6 +142,7 @@ fn finish_apply(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
     if let Some(advice) = &run.observed.install_advice {
         output::notice(advice);
     }
+    run.observed.history.describe_merges().iter().for_each(output::warning);
     if let Some(operation) = engine.unfinished_git_operation(&target.task, run)? {
         let recovery = format!("`checkrein apply {}` writes it again", target.name());
         output::notice(format_args!("warning: {operation}. Aborting that wipes this change out, and {recovery}"));
@@ -128,9 +152,16 @@ fn finish_apply(engine: &Engine, target: &Target, run: &Run) -> Result<String> {
 }
 
 /// Pushes the branch if `push` is set, and returns the line that reports the commit.
-fn finish_branch(engine: &Engine, target: &Target, run: &Run, branch: &Branch, push: bool) -> Result<String> {
+fn finish_branch(
+    engine: &Engine,
+    target: &Target,
+    run: &Run,
+    branch: &Branch,
+    push: Option<PushOptions>,
+) -> Result<String> {
     let written = summarize_written(run, &engine.written_to_branch(run, branch)?);
-    let pushed_branch = if push { Some(engine.push(&target.task, run, output::can_ask())?) } else { None };
+    run.observed.commit_remarks.iter().for_each(output::notice);
+    let pushed_branch = push.map(|options| engine.push(&target.task, run, options)).transpose()?;
     Ok(format!(
         "committed {}: {written} and read back, to the branch {}",
         target.name(),

@@ -26,6 +26,7 @@ pub fn task_summary(status: &TaskStatus) -> Value {
         "needs_you": status.needs_attention(),
         "added_at": task.added_at,
         "group": task.spec.group.as_ref().map(|group| &group.name),
+        "issue": task.spec.issue,
         "rank": status.rank,
         "merge": null,
     })
@@ -145,6 +146,9 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
     });
     let details = json!({
         "start_branch": run.start.branch,
+        "continued_branch": run.start.continued_branch,
+        "merged": run.observed.history.merged.iter().map(|merged| &merged.id).collect::<Vec<_>>(),
+        "commit_remarks": run.observed.commit_remarks,
         "landed_commit": run.landed_commit(),
         "tests": run.proof().all_tests().map(tests),
         "proof": run.proof().all_tests().map(|tests| tests.describe()),
@@ -165,6 +169,7 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
         "agent_state": run.agent_state(),
         "left_behind": run.observed.left_behind,
         "message": run.retry.as_ref().and_then(|retry| retry.message.as_ref()),
+        "feedback": run.retry.as_ref().and_then(|retry| Some(&retry.feedback.as_ref()?.text)),
         "usage": run.usage.map_or_else(unknown_usage, |usage| json!(usage)),
     });
     [outcome, details].iter().filter_map(Value::as_object).flat_map(|part| part.clone()).collect()

@@ -1,5 +1,6 @@
 //! `checkrein land`: puts changes in the merge queue, and reports what became of each.
 
+use std::collections::HashSet;
 use std::process::ExitCode;
 
 use serde_json::json;
@@ -133,7 +134,7 @@ fn print(landings: &[Landing]) -> Result<()> {
     if landings.is_empty() {
         return output::line("nothing is in review");
     }
-    let mut advice = output::ProgressPrinter::default();
+    let mut printed = HashSet::new();
     for landing in landings {
         let name = landing.target.name();
         match (&landing.outcome, landing.run()) {
@@ -147,8 +148,11 @@ fn print(landings: &[Landing]) -> Result<()> {
                 if let Some(failure) = commit_failure(run) {
                     output::warning(format_args!("{name}: {failure}"));
                 }
-                if let Some(text) = &run.observed.install_advice {
-                    advice.print_once(text.clone());
+                let merges = run.observed.history.describe_merges().filter(|_| run.landed_commit().is_none());
+                merges.iter().for_each(|warning| output::warning(format_args!("{name}: {warning}")));
+                let remarks = run.observed.commit_remarks.iter().filter(|_| run.landed_commit().is_some());
+                for text in remarks.chain(&run.observed.install_advice).filter(|text| printed.insert(*text)) {
+                    output::notice(text);
                 }
             }
             (Outcome::Landed, None) => {}

@@ -167,7 +167,10 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         }
         Command::Claims { json } => claims::claims(&open_context()?, json),
         Command::Alarms { json } => alarms::alarms(&open_context()?, json),
-        Command::Watch { directory, json } => watch::watch(&open_context()?, &directory, json),
+        Command::Watch { issues: Some(label), every, json, .. } => {
+            watch::watch_issues(&open_context()?, &label, &every, json)
+        }
+        Command::Watch { directory, json, .. } => watch::watch(&open_context()?, &directory.unwrap_or_default(), json),
         Command::Generate(command) => generate::generate(command),
         Command::Shutdown => control::shutdown(),
         Command::Answer { id, text } => {
@@ -181,8 +184,15 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
         Command::Login(arguments) => login::login(project.as_deref(), arguments),
-        Command::Retry { target, message, fresh, json } => {
-            retry::retry(&open_context()?, &target, RetryOptions { message, is_fresh: fresh, landing: None }, json)
+        Command::Retry { target, message, fresh, feedback, json } => {
+            let options = RetryOptions {
+                message,
+                is_fresh: fresh,
+                landing: None,
+                with_feedback: feedback,
+                may_prompt: output::can_ask(),
+            };
+            retry::retry(&open_context()?, &target, options, json)
         }
     }
     .map(|()| ExitCode::SUCCESS)

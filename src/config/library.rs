@@ -1,4 +1,4 @@
-//! Finds the files that define roles, agents, toolchains and themes.
+//! Finds the files that define roles, agents, toolchains, forges and themes.
 //!
 //! A name is looked up in the project's trusted `.checkrein/` files, then in the user's config directory, and then
 //! among the built-in definitions.
@@ -10,10 +10,10 @@ use super::file::source::TomlSource;
 use super::file::values;
 use super::paths::Paths;
 use super::trust::ProjectFiles;
-use super::{agent, role, task, toolchains};
+use super::{agent, forges, role, task, toolchains};
 use crate::error::{Error, Result};
 
-/// The roles, agents, toolchains and themes that are available in one project.
+/// The roles, agents, toolchains, forges and themes that are available in one project.
 pub struct DefinitionLibrary {
     /// The user's config directory.
     config: PathBuf,
@@ -21,7 +21,7 @@ pub struct DefinitionLibrary {
     pub project_files: ProjectFiles,
 }
 
-/// One kind of definition that is looked up by name: roles, agents, toolchains or themes.
+/// One kind of definition that is looked up by name: roles, agents, toolchains, forges or themes.
 pub struct DefinitionKind {
     /// The singular noun for messages, such as `role`. The directory of definitions is named by the plural.
     pub noun: &'static str,
@@ -53,6 +53,7 @@ impl DefinitionLibrary {
             (Some(("roles", role)), _) => role::load(self, role).map(drop),
             (Some(("agents", agent)), _) => agent::load(self, agent).map(drop),
             (Some(("toolchains", name)), _) => toolchains::load(self, name).map(drop),
+            (Some(("forges", name)), _) => forges::load(self, name).map(drop),
             (_, Some(source)) => task::check_defaults(source, self),
             (_, None) => Ok(()),
         }

@@ -8,6 +8,7 @@ pub mod answers;
 mod budget;
 pub mod file;
 pub mod filesystem;
+pub mod forges;
 pub mod lesson_patch;
 pub mod library;
 pub mod notes;

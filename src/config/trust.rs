@@ -50,7 +50,7 @@ impl ProjectFiles {
     pub fn read(paths: &Paths, project: &Path) -> Self {
         let directory = project.join(".checkrein");
         let mut names = vec![DEFAULTS_FILE.to_owned()];
-        for subdirectory in ["roles", "agents", "toolchains"] {
+        for subdirectory in ["roles", "agents", "toolchains", "forges"] {
             let Ok(entries) = fs::read_dir(directory.join(subdirectory)) else { continue };
             for entry in entries.flatten() {
                 names.push(format!("{subdirectory}/{}", entry.file_name().to_string_lossy()));

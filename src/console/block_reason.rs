@@ -1,6 +1,7 @@
 //! Decides whether a console action is available now, and if not explains why.
 
 use super::actions::{ConsoleAction, KeyContext};
+use super::pull_requests::pushed_branch;
 use super::state::{ConsoleState, View};
 use super::update::can_resolve_conflicts;
 use crate::domain::run::{Phase, Run};
@@ -107,6 +108,7 @@ impl ConsoleAction {
                 | Self::Discard
                 | Self::Undo
                 | Self::Retry
+                | Self::Feedback
                 | Self::Verify
                 | Self::Resolve
                 | Self::Pause
@@ -160,6 +162,8 @@ impl ConsoleAction {
             .or_else(missing_evidence),
             Self::Verify => require_verifiable(task, run).err().map(|error| error.message),
             Self::Retry => retry_refusal(task, &status.runs).map(|error| error.message),
+            Self::Feedback => blocked_unless(pushed_branch(status).is_some(), "it has no branch that has been pushed")
+                .or_else(|| Self::Retry.task_block_reason(state)),
             Self::Resolve => blocked_unless(
                 unresolved_action(task, &status.runs).is_some() || can_resolve_conflicts(state, self),
                 "it has no conflict or action to resolve",

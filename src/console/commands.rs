@@ -48,11 +48,7 @@ pub enum EngineCommand {
         task: Box<NewTask>,
         trusts_edits: bool,
     },
-    Branch {
-        target: Target,
-        options: BranchOptions,
-        push: bool,
-    },
+    Branch(Target, BranchOptions),
     Export(Target, PathBuf),
     Audit(Target),
     PauseAll,
@@ -86,7 +82,8 @@ pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &Mes
                 EngineCommand::Export(..)
                     | EngineCommand::Audit(_)
                     | EngineCommand::Kill(_)
-                    | EngineCommand::Branch { push: true, .. }
+                    | EngineCommand::Retry(..)
+                    | EngineCommand::Branch(_, BranchOptions { push: Some(_), .. })
             ) {
                 let paths = engine.paths().clone();
                 let work = move || {
@@ -124,14 +121,14 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             let added = trusted.and_then(|()| add(engine, &task));
             return report_added(&task.input, added, task.library.project_files.warning(), messages);
         }
-        EngineCommand::Branch { target, options, push: false } => engine.commit_to_branch(&target, options).map(drop),
-        EngineCommand::Branch { target, options, .. } => {
+        EngineCommand::Branch(target, options) => {
+            let Some(push) = options.push else { return engine.commit_to_branch(&target, options).map(|_| None) };
             let FinishedOperation { run, operation } =
                 engine.wait_for(engine.commit_to_branch(&target, options)?, |_| {})?;
             if let Some(reason) = operation.refusal() {
                 return Err(Error::refused(reason));
             }
-            return engine.push(&target.task, &run, false).map(|branch| Some(branch.to_string()));
+            return engine.push(&target.task, &run, push).map(|branch| Some(branch.to_string()));
         }
         EngineCommand::Export(Target { task, run, .. }, directory) => {
             let directory = std::path::absolute(&directory).unwrap_or(directory);

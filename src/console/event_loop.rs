@@ -19,6 +19,7 @@ use tokio::sync::watch;
 use tokio::time::MissedTickBehavior;
 
 use super::commands::{self, EngineCommand};
+use super::pull_requests::{self, WatchedBranch};
 use super::reading::{DataRequest, Readers};
 use super::state::modes::ConsoleMode;
 use super::state::{ConsoleMessage, ConsoleState, Effect, ExternalProgram, MessageSender};
@@ -53,6 +54,9 @@ struct Console<'a> {
     unsent: Vec<(RunKey, Vec<u8>)>,
     /// The selected task, which the board includes however old it is.
     pinned: watch::Sender<Option<TaskKey>>,
+    /// The branches whose pull requests are watched, and the way to the thread that does so.
+    watched_branches: Vec<WatchedBranch>,
+    pull_request_thread: Sender<Vec<WatchedBranch>>,
     /// Wakes the thread that reads the board.
     board_waker: Waker,
     controls: Controls,
@@ -75,6 +79,8 @@ pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) ->
     })?;
     let command_thread =
         spawn_worker(paths, &messages, move |engine, messages| commands::serve(engine, &command_receiver, messages))?;
+    let (pull_request_thread, lists) = channel();
+    spawn_worker(paths, &messages, move |engine, messages| pull_requests::serve(engine, &lists, messages))?;
     let _config_watcher = ui_config::watch(user_paths, messages.clone());
     let readers = Readers::new(paths.clone(), messages.clone());
     let terminal = ManuallyDrop::new(Terminal::new(CrosstermBackend::new(stdout())).cannot("open the terminal")?);
@@ -89,6 +95,8 @@ pub async fn run(paths: &Paths, user_paths: &Paths, state: &mut ConsoleState) ->
         connections: HashMap::new(),
         unsent: Vec::new(),
         pinned,
+        watched_branches: Vec::new(),
+        pull_request_thread,
         board_waker,
         controls: Controls::new(paths.clone()),
         tty,
@@ -197,6 +205,12 @@ impl Console<'_> {
         if self.pinned.send_replace(selected) != selected && self.state.selected_task().is_none() {
             self.board_waker.wake();
         }
+        let branches = self.state.watched_branches();
+        if branches != self.watched_branches {
+            // If the thread is gone, the PR tab goes on saying that it is reading.
+            let _ = self.pull_request_thread.send(branches.clone());
+            self.watched_branches = branches;
+        }
         let is_watched =
             |run: &RunKey| requests.iter().any(|request| matches!(request, DataRequest::Live(key, _) if key == run));
         let shown = self.state.run().map(|run| run.key);
@@ -254,7 +268,10 @@ impl Console<'_> {
                     self.show_outcome(Err(Error::host("the console can no longer run commands; open it again")));
                 }
             }
-            Effect::Attention { count, ring } => self.tty.call_attention(count, ring)?,
+            Effect::Attention { count, ring, desktop } => {
+                self.tty.call_attention(count, ring)?;
+                desktop.map(|message| self.tty.notify(&message)).transpose()?;
+            }
             Effect::SetMouseCapture(is_enabled) => self.tty.set_mouse_capture(is_enabled)?,
             Effect::Type(run, bytes) => self.unsent.push((run, bytes)),
             Effect::Suspend if !self.tty.can_suspend() => {

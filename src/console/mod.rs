@@ -9,6 +9,7 @@ mod board;
 mod commands;
 mod event_loop;
 mod keymap;
+mod pull_requests;
 mod reading;
 pub mod shell;
 mod state;

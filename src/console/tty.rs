@@ -12,6 +12,8 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{cursor, execute, queue};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::domain::text;
+
 /// Turns on reports of clicks and drags. crossterm's own command would report every movement too, and each would cost a
 /// frame.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1002h\x1b[?1006h";
@@ -73,6 +75,23 @@ impl Tty {
     pub fn call_attention(&self, count: usize, ring: bool) -> io::Result<()> {
         let title = if count == 0 { "checkrein".to_owned() } else { format!("({count}) checkrein needs you") };
         execute!(stdout(), SetTitle(title), Print(if ring { "\x07" } else { "" }))
+    }
+
+    /// Asks the terminal to show a desktop notification. A terminal that cannot do that ignores the request.
+    pub fn notify(&self, message: &str) -> io::Result<()> {
+        let message = text::escape_invisible(message);
+        let has = |name: &str| std::env::var_os(name).is_some();
+        let is_rxvt = std::env::var("TERM").is_ok_and(|term| term.starts_with("rxvt"));
+        // Most terminals take OSC 9, and these take only OSC 777.
+        let mut sequence = if is_rxvt || has("VTE_VERSION") || has("KONSOLE_VERSION") {
+            format!("\x1b]777;notify;checkrein;{}\x1b\\", message.replace(';', ","))
+        } else {
+            format!("\x1b]9;checkrein: {message}\x1b\\")
+        };
+        if has("TMUX") {
+            sequence = format!("\x1bPtmux;{}\x1b\\", sequence.replace('\x1b', "\x1b\x1b"));
+        }
+        execute!(stdout(), Print(sequence))
     }
 }
 

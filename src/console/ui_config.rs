@@ -11,6 +11,7 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::config::settings::console::{self, ConsolePreferences, DEFAULT_THEME};
+use crate::config::settings::notify::NotifySettings;
 use crate::error::Result;
 
 #[derive(Default)]
@@ -18,11 +19,13 @@ pub struct UiConfig {
     pub theme: Theme,
     pub keymap: Keymap,
     pub captures_mouse: bool,
+    pub notify: NotifySettings,
 }
 
 impl UiConfig {
     pub fn load(paths: &Paths) -> Result<Self> {
-        Self::of(paths, &Settings::load(paths)?.console)
+        let Settings { console, notify, .. } = Settings::load(paths)?;
+        Ok(Self { notify, ..Self::of(paths, &console)? })
     }
 
     /// Builds the config from the user's preferences. A theme that is named there overrides `NO_COLOR`, as that
@@ -39,6 +42,7 @@ impl UiConfig {
             theme: Theme::of(&files)?,
             keymap: Keymap::with_changes(source, keys)?,
             captures_mouse: mouse.unwrap_or(true),
+            notify: NotifySettings::default(),
         })
     }
 }

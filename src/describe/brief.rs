@@ -46,6 +46,8 @@ pub struct BriefContext {
     pub round: Option<String>,
     /// The notes about the project that the user has accepted.
     pub notes: Vec<String>,
+    /// What the task's pull request has received, if the run is to answer that.
+    pub feedback: Option<String>,
 }
 
 impl Brief {
@@ -56,22 +58,23 @@ impl Brief {
         if let Some(round) = &context.round {
             prompt.push(round.clone());
         }
-        let mut history = history_paragraphs(task, context);
+        let mut history = history_paragraphs(task, run.start.continued_branch.is_some(), context);
         let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
         // Any prompt makes an agent start working. An interactive agent with no goal or message should wait for the
         // user, so its history goes into the rules instead.
-        if spec.goal.is_some() || message.is_some() || !spec.interactive {
+        if spec.goal.is_some() || message.is_some() || context.feedback.is_some() || !spec.interactive {
             prompt.append(&mut history);
         }
         if let Some(message) = message {
             prompt.push(format!("## The developer's message for this run\n\n{message}"));
         }
+        prompt.extend(context.feedback.clone());
         let sections = [
             vec![intro(task)],
             done_section(task),
             permissions_section(&task.role),
             tools_section(&task.role),
-            host_section(&task.role),
+            host_section(task),
             notes_section(&context.notes),
             budget_section(task),
             reporting_section(task),
@@ -111,7 +114,7 @@ impl Brief {
 }
 
 /// Replaces NUL bytes, which an argument cannot hold, and cuts the text at `max_bytes`.
-fn fit_argument(text: &str, max_bytes: usize) -> String {
+pub fn fit_argument(text: &str, max_bytes: usize) -> String {
     let text = text.replace('\0', " ");
     if text.len() <= max_bytes {
         return text;
@@ -136,6 +139,12 @@ fn task_paragraphs(task: &Task, run: &Run) -> Vec<String> {
     if let Some(stop_when) = &spec.stop_when {
         paragraphs.push(format!("When to stop: {stop_when}"));
     }
+    if let Some(branch) = &run.start.continued_branch {
+        paragraphs.push(format!(
+            "Your working tree is at the tip of the branch {branch}. It has this task's earlier work, and may have commits \
+             by other people. Build on those, and do not rewrite them."
+        ));
+    }
     if !run.start.built_on.is_empty() {
         paragraphs.push(format!(
             "Your working tree already has the changes of {}, which this task comes after.",
@@ -146,7 +155,11 @@ fn task_paragraphs(task: &Task, run: &Run) -> Vec<String> {
 }
 
 /// Returns the paragraphs about the task's earlier runs, and about the change that this run inherits.
-fn history_paragraphs(task: &Task, BriefContext { earlier, carried, round, .. }: &BriefContext) -> Vec<String> {
+fn history_paragraphs(
+    task: &Task,
+    continues_branch: bool,
+    BriefContext { earlier, carried, round, .. }: &BriefContext,
+) -> Vec<String> {
     let mut paragraphs = Vec::new();
     if let Some(last) = earlier.last() {
         paragraphs.push("## Earlier runs of this task".into());
@@ -154,7 +167,7 @@ fn history_paragraphs(task: &Task, BriefContext { earlier, carried, round, .. }:
         // A round inherits the last checkpoint's change, which lacks the work of any failed rounds since.
         let inherits_their_work =
             carried.as_ref().is_some_and(|change| round.is_none() || task.run_id(last.run.number) == change.from);
-        if !inherits_their_work {
+        if !inherits_their_work && !continues_branch {
             paragraphs.push("This run starts without their changes.".into());
         }
     }
@@ -308,9 +321,17 @@ fn notes_section(notes: &[String]) -> Vec<String> {
     section("Notes on this project", lines)
 }
 
-/// Explains what the agent can have done outside its sandbox: the role's actions, and proposing tasks.
-fn host_section(role: &Role) -> Vec<String> {
+/// Explains what the agent can have done outside its sandbox: the role's actions, reading the forge, and proposing tasks.
+fn host_section(task: &Task) -> Vec<String> {
+    let role = &task.role;
     let mut lines = Vec::new();
+    if task.can_read_forge() {
+        lines.push(
+            "`checkrein agent issue N`, `checkrein agent pr [N]` and `checkrein agent ci [N]` print this repository's issues, \
+             its pull requests, and the logs of their failed jobs. You have no login for the forge yourself."
+                .into(),
+        );
+    }
     if !role.actions.is_empty() {
         let usage = "`checkrein agent act NAME ARG=VALUE…` has one of these run on the developer's machine. Asking again never repeats it:";
         lines.push(usage.to_owned());

@@ -3,5 +3,6 @@
 pub mod brief;
 pub mod candidates;
 mod event;
+pub mod forge;
 mod proof;
 pub mod summary;

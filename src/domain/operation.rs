@@ -40,8 +40,15 @@ pub enum OperationRequest {
     Reapply { force: bool },
     /// Takes the run's last apply back out of the working tree.
     Undo,
-    /// Commits the selected part of the change to a branch.
-    Branch { selection: ChangeSelection, name: String, message: Option<String>, force: bool },
+    /// Commits the selected part of the change to a branch. Without `keep_commits`, the project's default applies.
+    Branch {
+        selection: ChangeSelection,
+        name: String,
+        message: Option<String>,
+        force: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        keep_commits: Option<bool>,
+    },
     /// Verifies the change again after the user has edited it.
     Recheck,
     /// Runs the checks again because the user asked for that.

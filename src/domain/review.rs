@@ -1,7 +1,7 @@
 //! The data for reviewing a change: its flags, its reviewers' results, its branches, and the part that the user
 //! selects.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -59,7 +59,7 @@ pub struct Branch {
     pub made_at: jiff::Timestamp,
     /// The commit that the branch starts from.
     pub onto: String,
-    /// The blob that holds the change from `onto` to `commit`.
+    /// The blob that holds the part of the run's change that is on the branch.
     pub change: Digest,
     /// How many of the commits that the agent made in its sandbox already have their messages on the branch.
     pub commits: usize,
@@ -67,6 +67,9 @@ pub struct Branch {
     pub pushed_to: Option<String>,
     /// What the pull-request command printed, once it has succeeded.
     pub pull_request: Option<String>,
+    /// The signed copy of each of the agent's commits that has been kept, by the id of the original.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub signed_copies: BTreeMap<String, String>,
 }
 
 /// The part of a change that the user has selected. With no paths and no hunks, it is the whole change.

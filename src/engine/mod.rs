@@ -15,9 +15,11 @@ mod agents;
 mod api;
 mod apply;
 mod approvals;
+mod branches;
 mod candidates;
 mod control;
 mod evidence;
+mod forge;
 mod ipc;
 mod landing;
 mod lessons;
@@ -38,9 +40,9 @@ pub use apply::request::OperationHandle;
 
 // The options of commands.
 pub use agents::Consent;
-pub use apply::branch::BranchOptions;
 pub use apply::conflicts::ConflictChoice;
 pub use approvals::explain::ExplainSubject;
+pub use branches::request::{BranchOptions, PushOptions};
 pub use tasks::retry::RetryOptions;
 pub use tasks::target::Target;
 
@@ -63,11 +65,12 @@ pub use tasks::status::TaskStatus;
 
 // Rules that say whether a command is possible. They read no state, so the console can ask them for every frame.
 pub use actions::resolve::unresolved_action;
-pub use apply::branch::require_branchable;
 pub use apply::edit::require_editable;
 pub use apply::request::{
     can_apply_while_live, require_appliable, require_evidence, require_undecided_change, why_force_is_needed,
 };
+pub use branches::request::require_branchable;
+pub use control::notify::notifications_of;
 pub use landing::forecast::run_in_review;
 pub use landing::request::{is_left_for_agent, is_left_for_predecessor, require_landable};
 pub use tasks::retry::retry_refusal;

@@ -27,12 +27,28 @@ pub struct CommandOutput {
 /// Runs `command` in its own process group, and waits for it. A timeout is an error of the kind
 /// [`io::ErrorKind::TimedOut`]. After a timeout or a cancellation, the whole group has been killed.
 pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<CommandOutput> {
+    run_with_output_limit(command, timeout, u64::MAX, cancel)
+}
+
+/// Does the same as [`run`], and also kills a program that goes on after it has printed more than `max_bytes`.
+pub fn run_with_output_limit(
+    command: &mut Command,
+    timeout: Option<Duration>,
+    max_bytes: u64,
+    cancel: &CancelToken,
+) -> io::Result<CommandOutput> {
     // The output goes to files in memory instead of pipes, because a daemon that the program leaves running, such as
     // gpg-agent, would hold a pipe open.
     let mut stdout = File::from(memfd_create("stdout", MemfdFlags::CLOEXEC)?);
     let mut stderr = File::from(memfd_create("stderr", MemfdFlags::CLOEXEC)?);
     let mut child = command.stdout(stdout.try_clone()?).stderr(stderr.try_clone()?).process_group(0).spawn()?;
-    if let Err(error) = wait_for_exit(&child, timeout, cancel) {
+    let may_continue = || {
+        if stdout.metadata()?.len() + stderr.metadata()?.len() > max_bytes {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, "it printed too much"));
+        }
+        cancel.check()
+    };
+    if let Err(error) = wait_for_exit(&child, timeout, may_continue) {
         kill_process_group(Pid::from_child(&child), Signal::KILL)?;
         child.wait()?;
         return Err(error);
@@ -45,11 +61,15 @@ pub fn run(command: &mut Command, timeout: Option<Duration>, cancel: &CancelToke
     Ok(CommandOutput { status, stdout, stderr: String::from_utf8_lossy(&message).trim().to_owned() })
 }
 
-fn wait_for_exit(child: &Child, timeout: Option<Duration>, cancel: &CancelToken) -> io::Result<()> {
+fn wait_for_exit(
+    child: &Child,
+    timeout: Option<Duration>,
+    may_continue: impl Fn() -> io::Result<()>,
+) -> io::Result<()> {
     let started = Instant::now();
     let pidfd = pidfd_open(Pid::from_child(child), PidfdFlags::empty())?;
     while poll_fd(&pidfd, PollFlags::IN, Some(CancelToken::POLL_INTERVAL)).is_empty() {
-        cancel.check()?;
+        may_continue()?;
         if timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
             return Err(io::ErrorKind::TimedOut.into());
         }

@@ -3,6 +3,7 @@
 use super::mask::Masker;
 use super::secrets;
 use crate::domain::change::{FileChange, FileKind};
+use crate::domain::path::RelPath;
 use crate::domain::review::{ChangeFlag, FlagKind};
 
 /// Files and directories that a program on the host runs or obeys without asking, listed under a description of that
@@ -112,14 +113,27 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
         flags.push(flag(FlagKind::Test, "has fewer tests than it had"));
     }
 
-    if !masker.find(file.path.as_bytes()).is_empty() {
-        flags.push(flag(FlagKind::Secret, "has a secret in its name"));
+    flags.extend(secret_flags(&file.path, file.old.is_none(), old, new, masker));
+    flags
+}
+
+/// Returns the flags for the secrets that a change to the file at `path` adds.
+pub fn secret_flags(path: &RelPath, is_added: bool, old: &[u8], new: &[u8], masker: &Masker) -> Vec<ChangeFlag> {
+    let flag = |why: &str| ChangeFlag {
+        path: path.to_string(),
+        kind: FlagKind::Secret,
+        reason: why.into(),
+        blocks_auto_apply: true,
+    };
+    let mut flags = Vec::new();
+    if !masker.find(path.as_bytes()).is_empty() {
+        flags.push(flag("has a secret in its name"));
     }
-    let name = file.path.name().to_string_lossy();
+    let name = path.name().to_string_lossy();
     if let Some(line) = line_of_new_secret(old, new, masker) {
-        flags.push(flag(FlagKind::Secret, &format!("seems to hold a secret, at line {line}")));
-    } else if file.old.is_none() && secrets::is_secret_file(&name) && name.contains('.') {
-        flags.push(flag(FlagKind::Secret, "is named like a file of secrets"));
+        flags.push(flag(&format!("seems to hold a secret, at line {line}")));
+    } else if is_added && secrets::is_secret_file(&name) && name.contains('.') {
+        flags.push(flag("is named like a file of secrets"));
     }
     flags
 }

@@ -33,7 +33,7 @@ macro_rules! agent {
     };
 }
 
-agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, leaves_them_off_in_a_worktree, is_sent_back, resumes, is_refused, waits_at_a_gate, waits_at_a_gate_for_a_page, is_typed_into, is_opened_and_applied_twice, refreshes_its_login, keeps_its_history_and_gets_new_rules, shares_a_login_that_expires, is_gated_and_killed_in_direct_mode, uses_bedrock, uses_vertex);
+agent!(claude: works, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, reads_instructions_above_the_project, runs_a_hook_script, leaves_disabled_servers_off, leaves_them_off_in_a_worktree, is_sent_back, resumes, is_refused, waits_at_a_gate, waits_at_a_gate_for_a_page, is_typed_into, is_opened_and_applied_twice, refreshes_its_login, keeps_its_history_and_gets_new_rules, shares_a_login_that_expires, is_gated_and_killed_in_direct_mode, uses_bedrock, uses_vertex, answers_a_review);
 agent!(codex: works, works_with_a_shell_tool, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, waits_at_a_gate, is_typed_into, is_opened_and_applied_twice, refreshes_its_login, shares_a_token_limit, keeps_its_history_and_gets_new_rules, shares_a_login_that_expires, is_gated_and_killed_in_direct_mode);
 agent!(gemini: works, keeps_to_a_strict_role, brings_its_set_up, runs_a_hook_script, leaves_disabled_servers_off, is_sent_back, resumes, is_refused, is_typed_into, keeps_its_history_and_gets_new_rules, uses_vertex);
 agent!(opencode: works, works_with_each_provider, keeps_to_a_strict_role, brings_its_set_up, fetches_pages, leaves_disabled_servers_off, resumes, is_refused, is_typed_into);

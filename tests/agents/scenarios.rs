@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::installed::Agent;
+use crate::support::github::GitHub;
 use crate::support::model::jwt;
 use crate::support::*;
 
@@ -368,4 +369,35 @@ pub fn refreshes_its_login(world: &World, agent: &Agent) {
     for secret in [&*first, &renewed, "-refresh-token"] {
         world.assert_secret_absent(secret);
     }
+}
+
+/// An issue becomes a pull request. A reviewer pushes to it and comments, CI fails, and the agent answers on the branch.
+pub fn answers_a_review(world: &World, agent: &Agent) {
+    let github = GitHub::start(world);
+    github.open_issue("Make the \"file\" $(now)", Some("It is missing."), &[]);
+    agent.model.script("", agent.job(world, "made.txt", "touch ran.txt"));
+    world.checkrein(&[&["add", "--issue", "1", "--agent", agent.name][..], &CHECK].concat());
+    agent.verified(world, "issue-1");
+    assert_contains(agent.model.turn(1), "> It is missing.");
+    assert_contains(world.checkrein(&["apply", "issue-1", "--push"]), "/pull/2");
+
+    let reviewed = world.shell(
+        "cd ../reviewer; git fetch -q; git switch -q issue-1; echo theirs > review.txt; git add -A
+        git commit -qm 'From the reviewer'; git push -q; git rev-parse HEAD",
+    );
+    github.comment_on_line(2, "made.txt", 1, "Add a second file.");
+    github.finish_job("issue-1", "tests", "failure", "second.txt is missing");
+    let turns = agent.model.turns().len();
+    agent.model.script("", agent.job(world, "second.txt", "cat review.txt >> second.txt; checkrein agent pr"));
+    world.checkrein(&["retry", "issue-1", "--feedback"]);
+    agent.verified(world, "issue-1");
+    for part in ["made.txt:1", "> Add a second file.", "> second.txt is missing"] {
+        assert_contains(agent.model.turn(turns + 1), part);
+    }
+    assert_contains(agent.model.turn(turns + 3), "PR #2 open, CI failed");
+
+    world.checkrein(&["apply", "issue-1", "--push"]);
+    let on_branch = world.shell("cd ../reviewer; git pull -q --ff-only; git rev-parse HEAD^; cat second.txt");
+    assert_eq!(on_branch, reviewed + "made\ntheirs\n");
+    assert_eq!(github.state().issues.len(), 2);
 }

@@ -65,7 +65,9 @@ page_tests!(
     "docs/evidence.md" => evidence,
     "docs/first-task.md" => first_task,
     "docs/install.md" => install,
+    "docs/landing.md" => landing,
     "docs/lessons.md" => lessons,
+    "docs/pull-requests.md" => pull_requests,
     "docs/review.md" => review,
     "docs/roles.md" => roles,
     "docs/tasks.md" => tasks,
@@ -300,6 +302,68 @@ fn review(world: &World, page: &mut Page) {
     assert!(!world.project.join("other").exists());
 }
 
+fn landing(world: &World, page: &mut Page) {
+    commit_shop(world);
+    let _model = install_stand_in_agent(world);
+    for id in ["code", "docs"] {
+        world.run(id, &["--check", "true"], &format!("echo {id} >> notes.txt"));
+    }
+
+    assert_contains(page.run("checkrein list", 0), "collides with");
+    page.run("checkrein land --all", 1);
+    world.export("EDITOR", "sed -i '/^[<=>]/d'");
+    page.run("checkrein apply docs --resolve", 0);
+    assert!(world.read("notes.txt").ends_with("ten\ncode\ndocs\n"));
+
+    assert_eq!(page.run("checkrein add --id leap", 0), "leap-1\nleap-2\nleap-3\n");
+    world.install_script("codex", "#!/bin/sh\n");
+    world.export("OPENAI_API_KEY", KEY);
+    let candidates = page.run("checkrein add --goal", 0);
+    assert_eq!(candidates.lines().count(), 2);
+    for id in candidates.lines().chain(["leap-1", "leap-2", "leap-3"]) {
+        world.wait(id);
+    }
+    assert_contains(page.run("checkrein show leap-1", 0), "leap-3");
+    assert_eq!(page.run("checkrein diff leap-1 leap-3", 0), "");
+}
+
+/// A forge with one issue. Its pull request exists once it has been opened, and then has one comment.
+const STAND_IN_FORGE: &str = r#"[commands]
+repository = """echo '{"url": "https://forge.example/acme/shop"}'"""
+issue = """echo '{"number": 12, "url": "https://forge.example/acme/shop/issues/12", "title": "Totals are short"}'"""
+issue_comments = "true"
+find_pull_request = """[ ! -e ~/opened ] || echo '{"number": 13}'"""
+open_pull_request = "touch ~/opened; echo https://forge.example/acme/shop/pull/13"
+pull_request = """echo '{"number": 13, "url": "", "title": "", "state": "open", "branch": "issue-12", "commit": ""}'"""
+pull_request_comments = """echo '{"id": "1", "body": "Say why."}'"""
+resolved_threads = "true"
+jobs = "true"
+"#;
+
+fn pull_requests(world: &World, page: &mut Page) {
+    commit_shop(world);
+    crate::apply::shared_branches::share_project(world);
+    let _model = install_stand_in_agent(world);
+    let script = "#!/bin/sh\necho \"$*\"; git merge -q main; touch $CHECKREIN_RUN; checkrein agent report done\n";
+    world.install_script("claude", script);
+    world.write_config("forges/github.toml", STAND_IN_FORGE);
+
+    page.run("checkrein add --issue 12", 0);
+    world.wait("issue-12");
+    assert_contains(page.run("checkrein apply issue-12 --push", 0), "/pull/13");
+    page.run("checkrein retry issue-12 --feedback", 0);
+    world.wait("issue-12");
+    assert_contains(world.checkrein(&["log", "issue-12"]), "> Say why.");
+    page.run("checkrein apply issue-12 --push", 0);
+    assert_eq!(world.shell("git -C ../remote diff --name-only main issue-12"), "issue-12.1\nissue-12.2\n");
+
+    world.shell("git rm -q notes.txt; git commit -qm Later");
+    page.run("checkrein add --id sync", 0);
+    world.wait("sync");
+    page.run("checkrein apply sync", 0);
+    world.shell("git merge-base --is-ancestor main origin/feature");
+}
+
 fn verdict(world: &World, page: &mut Page) {
     world.write("Makefile", "test:\n\ttest -e made\n");
     world.write(".checkrein/project.toml", "[[check]]\nrun = 'test -e notes.txt'");
@@ -443,7 +507,8 @@ fn every_toml_example_is_valid() {
 /// Returns the file that a TOML example stands for. A role, an agent or `config.toml` is named on the first line.
 fn file_name_of_example(toml: &str) -> &str {
     let first_line = toml.lines().next().unwrap();
-    let is_definition = |word: &&str| ["roles/", "agents/", "toolchains/"].iter().any(|start| word.starts_with(start));
+    let is_definition =
+        |word: &&str| ["roles/", "agents/", "toolchains/", "forges/"].iter().any(|start| word.starts_with(start));
     if let Some(definition) = first_line.split([' ', ':']).find(is_definition) {
         definition
     } else if first_line.contains("config.toml") {

@@ -1,5 +1,6 @@
 //! The helpers that the test suites and the benchmarks share. Start with [`World`], which every test receives.
 
+pub mod github;
 pub mod identity;
 pub mod model;
 pub mod registry;

@@ -1,6 +1,5 @@
 //! Runs the same git operations directly and as a task, in repositories with Git LFS, filters, autocrlf, submodules and
-//! a
-//! sparse checkout. After the apply the two working trees must be equal, or the apply must have said why not.
+//! a sparse checkout. After the apply the two working trees must be equal, or the apply must have said why not.
 
 use crate::installed::{changed_paths, install};
 use crate::support::*;
@@ -154,7 +153,8 @@ fn with_submodules(world: &World) {
     compare(world, &more, &[]);
     let run = world.run("deinit", &[], "git submodule -q deinit -f lib; test ! -e lib/code.txt && touch new");
     assert_eq!(changed_paths(&run), ["new"]);
-    assert_contains(text(&world.run("move", &[], "git mv lib moved")["reason"]), "a submodule that the run moved");
+    world.run("move", &["--check", "true"], "git mv lib moved");
+    assert_contains(world.expect_failure(1, &["apply", "move"]), "moved is a new submodule");
 }
 
 fn with_a_sparse_checkout(world: &World) {

@@ -23,6 +23,7 @@ mod clients;
 mod database;
 mod editors;
 mod git;
+mod github;
 mod installed;
 mod names;
 mod packages;

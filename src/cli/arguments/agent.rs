@@ -54,6 +54,27 @@ pub enum AgentCommand {
         #[arg(required = true, allow_hyphen_values = true)]
         words: Vec<String>,
     },
+    /// Print an issue of this repository, with its comments
+    Issue {
+        /// The issue's number
+        #[arg(value_name = "N")]
+        number: u64,
+    },
+    /// Print a pull request of this repository, with its CI jobs and its unresolved comments
+    Pr {
+        /// The pull request's number [default: that of this task's branch]
+        #[arg(value_name = "N")]
+        number: Option<u64>,
+    },
+    /// Print the end of the log of each failed CI job of a pull request
+    Ci {
+        /// The pull request's number [default: that of this task's branch]
+        #[arg(value_name = "N")]
+        number: Option<u64>,
+        /// Print the whole log of the job with this number instead
+        #[arg(long, value_name = "N", conflicts_with = "number")]
+        job: Option<u64>,
+    },
     /// Run checkrein's built-in agent
     #[command(hide = true)]
     Work {

@@ -15,17 +15,27 @@ pub struct ApplyArguments {
     /// Apply only this hunk, which is the Nth @@ section of the file in `checkrein diff`. May be repeated
     #[arg(long = "hunk", value_name = "PATH:N")]
     pub hunks: Vec<String>,
-    /// Commit the change to this branch instead. The working tree and the index stay as they are
+    /// Commit the change to this branch instead: a new one, or one that the task began on. The working tree and the
+    /// index stay as they are
     #[arg(long, value_name = "NAME")]
     pub branch: Option<String>,
     /// The commit message [default: taken from the agent's commits or its summary]
-    #[arg(long, short, value_name = "TEXT", requires = "branch", allow_hyphen_values = true)]
+    #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
     pub message: Option<String>,
-    /// Push the branch, and then run the [pull_request] command of config.toml if there is one
-    #[arg(long, requires = "branch")]
+    /// Keep the agent's own commits on the branch, if the last of them is the verified change
+    #[arg(long, conflicts_with_all = ["message", "squash"])]
+    pub keep_commits: bool,
+    /// Make one commit on the branch, even if the project has keep_commits = true
+    #[arg(long)]
+    pub squash: bool,
+    /// Fetch the branch first, and push it afterwards. Without --branch, this takes the task's own branch
+    #[arg(long)]
     pub push: bool,
+    /// Push the branch, and open a pull request for it unless it has one
+    #[arg(long)]
+    pub pull_request: bool,
     /// Open each file that conflicts with the project in $VISUAL, $EDITOR or git's merge tool, and apply the result
-    #[arg(long, conflicts_with = "branch")]
+    #[arg(long, conflicts_with_all = ["branch", "push", "pull_request"])]
     pub resolve: bool,
     /// With --resolve, use git's merge tool even if an editor is set
     #[arg(long, requires = "resolve")]

@@ -291,6 +291,9 @@ pub enum Command {
         /// Start again from the project, without the earlier change or conversation
         #[arg(long)]
         fresh: bool,
+        /// Give the agent the unresolved comments and the failed CI jobs of the task's pull request
+        #[arg(long, conflicts_with = "fresh")]
+        feedback: bool,
         /// Print the task as `list --json` does
         #[arg(long)]
         json: bool,
@@ -319,12 +322,18 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Queue the task files in a directory, and keep queueing new or changed ones until Ctrl-C
+    /// Queue the task files in a directory, or the issues with a label, and keep queueing new ones until Ctrl-C
     Watch {
         /// The directory of task files
-        #[arg(value_name = "DIR")]
-        directory: PathBuf,
-        /// Print one JSON object for each file, including invalid files
+        #[arg(value_name = "DIR", required_unless_present = "issues", conflicts_with = "issues")]
+        directory: Option<PathBuf>,
+        /// Queue each open issue that has this label, once, with the project's defaults
+        #[arg(long, value_name = "LABEL")]
+        issues: Option<String>,
+        /// How long to wait between two looks at the issues
+        #[arg(long, value_name = "DURATION", default_value = "1m", requires = "issues")]
+        every: String,
+        /// Print one JSON object for each file or issue, including those that cannot be queued
         #[arg(long)]
         json: bool,
     },

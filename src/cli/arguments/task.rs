@@ -28,6 +28,9 @@ pub struct TaskArguments {
     /// What the agent should do. A command given after -- can read this from $CHECKREIN_GOAL
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub goal: Option<String>,
+    /// Take the goal from this issue and its comments. --goal adds your own words. It is never applied automatically
+    #[arg(long, value_name = "NUMBER|URL")]
+    pub issue: Option<String>,
     /// The task's name, unique in its project [default: made from the file name, the goal or the command]
     #[arg(long)]
     pub id: Option<String>,

@@ -61,12 +61,17 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
         features: arguments.features.clone(),
         dir: arguments.dir.clone(),
         agent_dir: None,
+        has_issue: false,
         open: None,
     };
     let library = roles::load_library_for_tasks(engine, &project)?;
-    let drafts = match &files[..] {
-        [] => vec![task::from_flags(&flags, &library)?],
-        files => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
+    let drafts = match (&files[..], &arguments.issue) {
+        ([] | [_], Some(issue)) => {
+            vec![engine.draft_from_issue(issue, files.first().map(AsRef::as_ref), &flags, &library)?]
+        }
+        (_, Some(_)) => return Err(Error::usage("--issue makes one task").hint("give at most one task file")),
+        ([], None) => vec![task::from_flags(&flags, &library)?],
+        (files, None) => files.iter().map(|file| task::from_file(file, &flags, &library)).collect::<Result<_>>()?,
     };
     queue_drafts(context, &library, &drafts)
 }

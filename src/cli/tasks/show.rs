@@ -11,7 +11,7 @@ use crate::domain::candidate::Candidate;
 use crate::cli::{CommandContext, json, output};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, verdict};
-use crate::domain::task::TaskCommand;
+use crate::domain::task::{TaskCommand, attempts};
 use crate::domain::text;
 use crate::engine::{
     Engine, FeatureStatus, MergeForecast, TaskStatus, require_appliable, require_undecided_change, run_in_review,
@@ -22,6 +22,7 @@ use crate::error::Result;
 const MAX_FILES: usize = 50;
 const MAX_LEFT_OUT: usize = 5;
 const MAX_OUTPUT_LINES: usize = 20;
+const MAX_QUOTED_LINES: usize = 30;
 
 /// Prints a task with all of its runs, or with only the run that `name` gives as `TASK.N`.
 pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
@@ -42,7 +43,10 @@ pub fn show(context: &CommandContext, name: &str, json: bool) -> Result<()> {
     print_field("project", [task.project.display().to_string()])?;
     print_field("dir", task.spec.working_directory().map(str::to_owned))?;
     print_field("role", [task.role.name.clone()])?;
-    print_field("goal", task.spec.goal.clone())?;
+    print_field(
+        "goal",
+        task.spec.goal.as_ref().map(|goal| if task.spec.issue.is_some() { first_lines(goal) } else { goal.clone() }),
+    )?;
     print_field("command", task.spec.command.as_ref().map(TaskCommand::line))?;
     print_field(
         "agent",
@@ -112,8 +116,10 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     output::line(format_args!("{id}: {} ({duration})", summary::headline(run)))?;
     print_field("ports", run.published_ports().iter().map(ToString::to_string))?;
     print_field("began on", summary::start_branch(run, engine.current_branch(task).as_deref()))?;
+    print_field("continues", run.start.continued_branch.as_ref().map(|name| format!("the branch {name}")))?;
     print_field("built on", Some(run.start.built_on.join(", ")))?;
     print_field("message", run.retry.as_ref().and_then(|retry| retry.message.clone()))?;
+    print_field("feedback", run.retry.as_ref().and_then(|retry| Some(first_lines(&retry.feedback.as_ref()?.text))))?;
     print_field("used", run.usage.map(|usage| usage.to_string()))?;
     print_field("left out", left_out_lines(run, &id))?;
     print_field("said", summary::report_lines(run))?;
@@ -128,12 +134,26 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     {
         let failed_again = run.findings_before_write().is_some_and(|findings| !verdict::failures(findings).is_empty());
         let force = if failed_again || why_force_is_needed(task, run).is_some() { " --force" } else { "" };
+        let place = if attempts::feedback_branch(run, &status.runs).is_some() { "--push" } else { "[--branch NAME]" };
         print_field(
             "next",
-            [format!("checkrein diff {id}, then apply {id}{force} [--branch NAME], retry {id} or discard {id}")],
+            [format!("checkrein diff {id}, then apply {id}{force} {place}, retry {id} or discard {id}")],
         )?;
     }
     Ok(())
+}
+
+/// Returns the start of a text from the forge, which may be very long.
+fn first_lines(text: &str) -> String {
+    let lines: Vec<_> = text.lines().filter(|line| !line.is_empty()).collect();
+    match lines.len().saturating_sub(MAX_QUOTED_LINES) {
+        0 => lines.join("\n"),
+        more => format!(
+            "{}\nand {}, which --json has",
+            lines[..MAX_QUOTED_LINES].join("\n"),
+            text::count(more, "more line")
+        ),
+    }
 }
 
 /// Lists the first few parts of the user's own agent config that were not imported into the sandbox.

@@ -7,10 +7,11 @@ use crate::config::role::file::RoleFile;
 use crate::config::settings::ConfigFile;
 use crate::config::task::TaskFile;
 use crate::domain::agent::AgentDefinition;
+use crate::domain::forge::ForgeDefinition;
 use crate::domain::toolchain::Toolchain;
 
 /// The kinds of file that have a schema.
-pub const KINDS: [&str; 5] = ["task", "role", "agent", "toolchain", "config"];
+pub const KINDS: [&str; 6] = ["task", "role", "agent", "toolchain", "forge", "config"];
 
 /// Returns the schema for one of [`KINDS`], or `None` for any other name.
 pub fn for_kind(kind: &str) -> Option<Schema> {
@@ -19,6 +20,7 @@ pub fn for_kind(kind: &str) -> Option<Schema> {
         "role" => schema_for::<RoleFile>(),
         "agent" => schema_for::<AgentDefinition>(),
         "toolchain" => schema_for::<Toolchain>(),
+        "forge" => schema_for::<ForgeDefinition>(),
         "config" => schema_for::<ConfigFile>(),
         _ => return None,
     };

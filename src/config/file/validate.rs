@@ -7,7 +7,7 @@ use super::values;
 use crate::config::library::DefinitionLibrary;
 use crate::config::settings::Settings;
 use crate::config::task::{self, TaskFlags};
-use crate::config::{agent, answers, notes, role, toolchains, trust};
+use crate::config::{agent, answers, forges, notes, role, toolchains, trust};
 use crate::error::{Error, Result};
 
 // These top-level keys suggest which kind of file is being validated, when its path does not.
@@ -39,6 +39,8 @@ pub fn validate(path: &Path, library: &DefinitionLibrary) -> (&'static str, Resu
         _ if directory == "roles" => ("role", check_name(path).and_then(|()| as_role())),
         _ if directory == "agents" => ("agent", check_name(path).and_then(|()| as_agent())),
         _ if directory == "toolchains" => ("toolchain", check_name(path).and_then(|()| toolchains::validate(&source))),
+        _ if directory == "forges" => ("forge", check_name(path).and_then(|()| forges::validate(&source))),
+        _ if has_any_key(&["hosts", "signed_out"]) => ("forge", forges::validate(&source)),
         _ if has_any_key(&["detect", "caches"]) => ("toolchain", toolchains::validate(&source)),
         _ if has_any_key(&AGENT_KEYS) => ("agent", as_agent()),
         "config.toml" => {
@@ -52,7 +54,7 @@ pub fn validate(path: &Path, library: &DefinitionLibrary) -> (&'static str, Resu
     }
 }
 
-/// Checks the file name of a role, an agent or a toolchain, because checkrein looks each up by that name.
+/// Checks the file name of a definition, because checkrein looks each up by that name.
 fn check_name(path: &Path) -> Result<()> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let wrong_extension =

@@ -13,7 +13,7 @@ use unicode_normalization::char::is_combining_mark;
 pub const MAX_NAME_LEN: usize = 64;
 
 /// The maximum size of a text that is passed to a program. Linux limits one argument or variable to 128 KiB.
-const MAX_ARGUMENT_BYTES: usize = 120_000;
+pub const MAX_ARGUMENT_BYTES: usize = 120_000;
 
 /// One string, or a list of strings.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

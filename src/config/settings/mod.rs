@@ -1,6 +1,7 @@
 //! Parses `config.toml`, which holds the user's settings for all projects.
 
 pub mod console;
+pub mod notify;
 pub mod providers;
 pub mod queue;
 pub mod request_values;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::notify::{NotifySettings, NotifyTable};
 use super::agent;
 use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
@@ -60,8 +62,7 @@ pub struct Settings {
     pub queue: QueueRules,
     pub guards: AlarmThresholds,
     pub retention: Retention,
-    /// The shell command that is run once for each alarm.
-    pub notify: Option<String>,
+    pub notify: NotifySettings,
     /// The shell command that opens a pull request after a branch is pushed.
     pub pull_request: Option<String>,
     /// Fixed addresses that the proxy uses in place of a DNS lookup. They are used even if they are private addresses.
@@ -99,7 +100,7 @@ pub(super) struct ConfigFile {
     notes: NotesTable,
     guards: GuardsTable,
     retention: RetentionTable,
-    notify: CommandTable,
+    notify: NotifyTable,
     pull_request: CommandTable,
     network: ProxyTable,
     sandbox: SandboxTable,
@@ -133,7 +134,7 @@ impl Default for Settings {
             queue: QueueRules::default(),
             guards: AlarmThresholds::default(),
             retention: DEFAULT_RETENTION,
-            notify: None,
+            notify: NotifySettings::default(),
             pull_request: None,
             resolve: HashMap::new(),
             filter: FilterMode::Required,
@@ -163,7 +164,7 @@ impl Settings {
     /// so that the alarm about the broken file can still be sent.
     pub fn load_or_stop_admission(paths: &Paths) -> Self {
         Self::load(paths).unwrap_or_else(|error| Self {
-            notify: error.location.as_ref().and_then(|location| notify_command_in(&location.text)),
+            notify: error.location.as_ref().map(|it| NotifySettings::from_broken_file(&it.text)).unwrap_or_default(),
             queue: QueueRules { config_error: Some(error.one_line()), ..QueueRules::default() },
             ..Self::default()
         })
@@ -199,7 +200,7 @@ impl Settings {
             queue: file.queue.read(source)?,
             guards: file.guards.read(source)?,
             retention: file.retention.read(source)?,
-            notify: source.convert_optional(&file.notify.command, |line| values::non_blank("the command", line))?,
+            notify: file.notify.read(source)?,
             pull_request: source
                 .convert_optional(&file.pull_request.command, |line| values::non_blank("the command", line))?,
             resolve: file.network.read(source)?,
@@ -234,11 +235,4 @@ impl ProxyTable {
         }
         Ok(addresses)
     }
-}
-
-/// Extracts the `[notify]` command from the text of a `config.toml` that has an error somewhere else.
-fn notify_command_in(text: &str) -> Option<String> {
-    let (file, _errors) = toml::de::DeTable::parse_recoverable(text);
-    let command = file.get_ref().get("notify")?.get_ref().get("command")?;
-    command.get_ref().as_str().map(Into::into)
 }

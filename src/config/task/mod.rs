@@ -3,6 +3,7 @@
 //! A flag takes precedence over the task file, and the task file over `.checkrein/project.toml`.
 
 mod candidates;
+mod commits;
 mod replacement;
 pub mod tables;
 
@@ -25,6 +26,7 @@ use crate::domain::round::{DEFAULT_IDLE_ROUNDS, DEFAULT_ROUNDS};
 use crate::domain::task::{ApplyMode, Budget, KnownFailures, ReportMode, TaskCommand, TaskSpec};
 use crate::domain::{model, text};
 use crate::error::{Error, Result};
+pub use commits::CommitSettings;
 pub use replacement::ChecksReplacement;
 use tables::{CheckTable, DeliverTable, ServiceTable, actions, checks, deliverables, reviewers, services};
 
@@ -102,6 +104,8 @@ pub struct TaskFlags {
     pub dir: Option<String>,
     /// The directory in which an opened agent starts, relative to the project's root.
     pub agent_dir: Option<String>,
+    /// Whether an issue will give the task its goal. A `goal` is then the developer's addition to that.
+    pub has_issue: bool,
     /// The extra arguments to pass to the agent's program. Only `checkrein open` sets this field.
     pub open: Option<Vec<String>>,
 }
@@ -138,6 +142,8 @@ pub(super) struct TaskFile {
     features: Option<Spanned<String>>,
     dir: Option<Spanned<String>>,
     service: Option<Vec<Spanned<ServiceTable>>>,
+    keep_commits: Option<Spanned<bool>>,
+    commit_hooks: Option<Spanned<bool>>,
 }
 
 /// Builds a task from the task file at `path`.
@@ -179,6 +185,7 @@ struct TaskLayers {
 impl TaskLayers {
     fn read(task: &TomlSource, defaults: Option<&TomlSource>) -> Result<Self> {
         let task = ParsedTaskFile { source: task.clone(), file: task.parse()? };
+        commits::require_absent(&task)?;
         let defaults = defaults.cloned().unwrap_or_else(|| TomlSource::new("", ""));
         let defaults = ParsedTaskFile { file: defaults.parse()?, source: defaults };
         if let Some(id) = &defaults.file.id {
@@ -292,7 +299,8 @@ impl TaskLayers {
         let goal = self.flag_or_key(&flags.goal, |file| &file.goal, non_blank("the goal"))?;
         let interactive =
             flags.interactive || flags.open.is_some() || self.value(|file| file.interactive).unwrap_or(false);
-        if command.is_none() && goal.is_none() && !interactive {
+        let has_goal = goal.is_some() || flags.has_issue;
+        if command.is_none() && !has_goal && !interactive {
             let error = Error::usage(if agent.is_some() {
                 "the task has no goal"
             } else {
@@ -310,8 +318,7 @@ impl TaskLayers {
             Some(role) => role,
             None => role::load(library, role::DEFAULT)?,
         };
-        let default_report =
-            if command.is_some() || goal.is_none() { ReportMode::ExitCode } else { ReportMode::Required };
+        let default_report = if command.is_some() || !has_goal { ReportMode::ExitCode } else { ReportMode::Required };
         let task_budget = self.task.file.budget.parse_within(&self.task.source, role.budget);
         let default_budget = self.defaults.file.budget.parse_within(&self.defaults.source, role.budget);
 
@@ -320,6 +327,7 @@ impl TaskLayers {
             dir: self.flag_or_key(&flags.dir, |file| &file.dir, validate_dir)?.unwrap_or_default(),
             agent_dir: flags.agent_dir.clone(),
             group: None,
+            issue: None,
             open: false,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,

@@ -14,7 +14,6 @@ use crate::console::state::{ConsoleMessage, ConsoleState, Effect, Tab, View};
 use crate::console::view;
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, Run, RunKey};
-use crate::domain::task::TaskKey;
 use crate::engine::{self, TaskStatus};
 use crate::terminal::screen::{ScreenFrame, TerminalSize, Viewport};
 
@@ -130,7 +129,7 @@ impl ConsoleState {
                 }
                 requests
             }
-            Tab::Task | Tab::Group => Vec::new(),
+            Tab::Task | Tab::Group | Tab::PR => Vec::new(),
         }
     }
 
@@ -148,6 +147,7 @@ impl ConsoleState {
             ConsoleMessage::Board(board) => return self.receive_board(board),
             ConsoleMessage::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
             ConsoleMessage::Frame(..) => {}
+            ConsoleMessage::PullRequest(task, answer) => drop(self.pull_requests.insert(task, *answer)),
             ConsoleMessage::Data(data) => self.receive_data(data),
             ConsoleMessage::UiConfig(Ok(ui_config)) => {
                 self.ui_config = *ui_config;
@@ -312,29 +312,9 @@ impl ConsoleState {
     /// Replaces the board. The effects ring the bell for anything new that needs the user, and quit if the one task
     /// that the console was opened for has ended.
     fn receive_board(&mut self, board: TaskBoard) -> Vec<Effect> {
-        let newest_gate =
-            board.tasks.iter().flat_map(|status| &status.gates).map(|gate| gate.id).max().unwrap_or_default();
-        let was_waiting =
-            |task: TaskKey| self.board.tasks.iter().any(|status| status.task.key == task && status.needs_user);
-        let is_typed_into =
-            |status: &TaskStatus| matches!(self.mode, ConsoleMode::Typing(_)) && Some(status.task.key) == self.selected;
-        let has_new_wait = board
-            .tasks
-            .iter()
-            .any(|status| status.needs_user && !was_waiting(status.task.key) && !is_typed_into(status));
-        let has_new_alarm = board
-            .alarms
-            .iter()
-            .any(|alarm| !self.board.alarms.iter().any(|earlier| earlier.identity == alarm.identity));
-        let ring = newest_gate > self.newest_gate || has_new_wait || has_new_alarm;
-        let count = board.attention_count();
-        let mut effects = Vec::new();
-        if ring || count != self.board.attention_count() || self.board.capacity.is_none() {
-            effects.push(Effect::Attention { count, ring });
-        }
+        let mut effects = Vec::from_iter(self.call_attention(&board));
         let shown = self.run().map(|run| run.key);
         self.board = board;
-        self.newest_gate = self.newest_gate.max(newest_gate);
         self.selected = self.selected.or(self.board.tasks.first().map(|status| status.task.key));
         let runs = || self.board.tasks.iter().flat_map(|status| &status.runs);
         self.unsaved_reviews.retain(|key, review| runs().any(|run| run.key == *key && run.draft_review() != review));

@@ -5,6 +5,7 @@ pub mod conflicts;
 mod findings;
 pub mod form;
 pub mod modes;
+mod notifications;
 pub mod replay;
 pub mod review;
 pub mod tour;
@@ -20,6 +21,7 @@ use ratatui::layout::{Position, Rect};
 use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::board::{TaskBoard, TaskGroup};
 use crate::console::commands::{EngineCommand, NewTask};
+use crate::console::pull_requests::{PullRequestAnswer, pushed_branch};
 use crate::console::reading::diff::DiffLayout;
 use crate::console::reading::{LoadedData, activity, landing, overview};
 use crate::console::ui_config::UiConfig;
@@ -28,7 +30,7 @@ use crate::console::{StartScreen, view};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::change::Digest;
 use crate::domain::change::conflict::{CONFLICT_REFUSAL, Conflict};
-use crate::domain::gate::{Gate, GateId};
+use crate::domain::gate::Gate;
 use crate::domain::path::RelPath;
 use crate::domain::review::DraftReview;
 use crate::domain::run::{ChangePlace, Phase, Run, RunKey};
@@ -111,8 +113,8 @@ pub struct ConsoleState {
     pub project: PathBuf,
     /// Short names for long directories, such as `~` for the home directory.
     pub short_names: Vec<(&'static str, String)>,
-    /// The highest gate id seen so far. A higher one rings the bell.
-    pub newest_gate: GateId,
+    notifications: notifications::SeenNotifications,
+    pub pull_requests: HashMap<TaskKey, PullRequestAnswer>,
     /// Whether the console will start sending the keys to the selected task as soon as its run is live.
     pub is_attaching: bool,
     /// Whether the last key completed the word "kill" in the kill switch's dialog.
@@ -183,6 +185,8 @@ pub enum Tab {
     Task,
     /// Only a candidate of a group has this tab.
     Group,
+    /// Only a task whose branch has been pushed has this tab.
+    PR,
 }
 
 /// What another thread tells the event loop.
@@ -190,6 +194,7 @@ pub enum ConsoleMessage {
     Board(TaskBoard),
     Frame(RunKey, ScreenFrame),
     Data(LoadedData),
+    PullRequest(TaskKey, Box<PullRequestAnswer>),
     /// The theme and the keys have been read again.
     UiConfig(Result<Box<UiConfig>>),
     /// The task from the form has been queued.
@@ -213,9 +218,11 @@ pub enum Effect {
     Freeze(bool),
     KillAll,
     /// Puts the number of things that need the user in the window title, and rings the bell if `ring` is set.
+    /// `desktop` is the text of a desktop notification.
     Attention {
         count: usize,
         ring: bool,
+        desktop: Option<String>,
     },
     Copy(String),
     SetMouseCapture(bool),
@@ -235,10 +242,6 @@ pub enum ExternalProgram {
 
 impl View {
     pub const ALL: [Self; 6] = [Self::Tasks, Self::Grid, Self::Claims, Self::Roles, Self::History, Self::Stats];
-}
-
-impl Tab {
-    const ALL: [Self; 6] = [Self::Terminal, Self::Activity, Self::Diff, Self::Checks, Self::Task, Self::Group];
 }
 
 impl ConsoleState {
@@ -400,9 +403,11 @@ impl ConsoleState {
     }
 
     /// Returns the tabs of the selected task.
-    pub fn tabs(&self) -> &'static [Tab] {
-        let is_candidate = self.selected_task().is_some_and(|status| status.rank.is_some());
-        if is_candidate { &Tab::ALL } else { &Tab::ALL[..Tab::Group as usize] }
+    pub fn tabs(&self) -> Vec<Tab> {
+        let mut tabs = vec![Tab::Terminal, Tab::Activity, Tab::Diff, Tab::Checks, Tab::Task];
+        tabs.extend(self.selected_task().and_then(|status| status.rank).map(|_| Tab::Group));
+        tabs.extend(self.selected_task().and_then(pushed_branch).map(|_| Tab::PR));
+        tabs
     }
 
     /// Returns whether the selected run's change is known to conflict with the project.

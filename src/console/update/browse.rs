@@ -33,7 +33,8 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         ConsoleAction::NextTab | ConsoleAction::PreviousTab => {
             let tabs = state.tabs();
             let step = if action == ConsoleAction::NextTab { 1 } else { tabs.len() - 1 };
-            state.show_tab(tabs[(state.tab as usize + step) % tabs.len()]);
+            let current = tabs.iter().position(|tab| *tab == state.tab).unwrap_or(0);
+            state.show_tab(tabs[(current + step) % tabs.len()]);
         }
         ConsoleAction::NextCandidate | ConsoleAction::PreviousCandidate => {
             let others = state.selected_task()?.task.scheduling.candidates.len().saturating_sub(1).max(1);

@@ -9,7 +9,7 @@ use crate::console::commands::EngineCommand;
 use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, PromptPurpose};
 use crate::console::state::{ConsoleState, Effect};
 use crate::domain::gate::AnswerScope;
-use crate::engine::{BranchOptions, RetryOptions};
+use crate::engine::{BranchOptions, PushOptions, RetryOptions};
 
 const KILL_WORD: &str = "kill";
 
@@ -174,17 +174,14 @@ fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: 
         PromptPurpose::Export(target) => send_command(EngineCommand::Export(target, state.full_path(&input?))),
         PromptPurpose::Branch(target, options) => {
             landing::expect_decision(state, &target);
-            send_command(EngineCommand::Branch {
-                target,
-                options: BranchOptions { name: input?, ..options },
-                push: choice == 1,
-            })
+            let push = (choice > 0).then_some(PushOptions { may_prompt: false, opens_pull_request: choice == 2 });
+            send_command(EngineCommand::Branch(target, BranchOptions { name: input?, push, ..options }))
         }
         PromptPurpose::Retry(target) => {
             state.picked_run = None;
             send_command(EngineCommand::Retry(
                 target,
-                RetryOptions { message: input, is_fresh: choice == 1, landing: None },
+                RetryOptions { message: input, is_fresh: choice == 1, ..RetryOptions::default() },
             ))
         }
         PromptPurpose::Comment(run, file, hunk) => {

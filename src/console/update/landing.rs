@@ -12,6 +12,7 @@ use crate::console::state::modes::{ConsoleMode, LandDialog};
 use crate::console::state::{ConsoleState, Effect, ExternalProgram, PendingDecision, Tab, View};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, RunKey};
+use crate::domain::task::attempts;
 use crate::engine::{self, OpenConflict, RetryOptions, Target, TaskStatus};
 use crate::error::Result;
 
@@ -29,7 +30,10 @@ pub fn land_dialog(state: &mut ConsoleState) -> Option<Effect> {
     if let Some(project) = &project {
         let is_in_the_lead = |status: &TaskStatus| status.rank.is_none_or(|rank| rank == 1);
         chosen.extend(landable().filter(|(status, run)| {
-            status.task.project == *project && !summary::is_held(run) && is_in_the_lead(status)
+            status.task.project == *project
+                && !summary::is_held(run)
+                && is_in_the_lead(status)
+                && attempts::feedback_branch(run, &status.runs).is_none()
         }));
     }
     chosen.sort_by_key(|(status, _)| status.task.key);

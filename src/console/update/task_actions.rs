@@ -6,6 +6,7 @@ use tui_input::Input;
 use super::{landing, send_command, show_notice};
 use crate::console::actions::ConsoleAction;
 use crate::console::commands::EngineCommand;
+use crate::console::pull_requests::pushed_branch;
 use crate::console::state::conflicts::ConflictDialog;
 use crate::console::state::form::NewTaskForm;
 use crate::console::state::modes::{ConfirmDialog, ConsoleMode, Picker, PromptPurpose};
@@ -14,9 +15,9 @@ use crate::console::state::{ConsoleState, Effect, ExternalProgram, Tab, View};
 use crate::domain::gate::{AnswerScope, Answerer, GateAnswer, GateId, GateKind};
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::Verdict;
-use crate::domain::task::TaskState;
+use crate::domain::task::{TaskState, attempts};
 use crate::domain::text;
-use crate::engine::{BranchOptions, Target, require_appliable, unresolved_action, why_force_is_needed};
+use crate::engine::{BranchOptions, RetryOptions, Target, require_appliable, unresolved_action, why_force_is_needed};
 
 /// Handles an action, by opening its dialog or by returning its effect.
 pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<Effect> {
@@ -34,6 +35,16 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
             agents_of: Some(state.project_for_new_task()),
         }),
         ConsoleAction::Branch => branch_prompt(state)?,
+        ConsoleAction::Apply if belongs_on_branch(state) => branch_prompt(state)?,
+        ConsoleAction::Feedback => {
+            state.picked_run = None;
+            let target = Target { is_exact: false, ..selected_target(state)? };
+            show_notice(state, "reading the pull request…".into());
+            return send_command(EngineCommand::Retry(
+                target,
+                RetryOptions { with_feedback: true, ..RetryOptions::default() },
+            ));
+        }
         ConsoleAction::Edit => {
             let diff_layout = state.diff_layout()?;
             let path = diff_layout.files[diff_layout.hunk_positions.get(state.cursor)?.file].change.path.clone();
@@ -157,13 +168,21 @@ fn marked_part(state: &ConsoleState) -> ChangeSelection {
     state.review().map(|review| review.selection(state.diff_layout())).unwrap_or_default()
 }
 
-/// Returns the prompt for a branch's name. It suggests the task's last branch, or else the task's name.
+/// Returns whether the selected change answers the feedback on a branch, and waits to go there.
+fn belongs_on_branch(state: &ConsoleState) -> bool {
+    let waiting = state.selected_task().zip(state.run().filter(|run| run.has_undecided_change()));
+    waiting.is_some_and(|(status, run)| attempts::feedback_branch(run, &status.runs).is_some())
+}
+
+/// Returns the prompt for a branch's name. It suggests the task's last branch, the one that it began on, or else the
+/// task's name. It suggests a push if the branch has been pushed before.
 fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
     let target = selected_target(state)?;
     let selection = marked_part(state);
     let force_reason = why_force_is_needed(&target.task, target.run.as_ref()?);
     let last_branch = state.selected_task()?.runs.iter().rev().find_map(|run| run.branch());
-    let name = last_branch.map_or(&target.task.id, |branch| &branch.name).clone();
+    let began_on = target.run.as_ref()?.start.from_branch.as_ref().filter(|_| target.task.spec.issue.is_none());
+    let name = last_branch.map(|branch| &branch.name).or(began_on).unwrap_or(&target.task.id).clone();
     let change = if selection.is_whole() {
         target.name()
     } else {
@@ -179,14 +198,12 @@ fn branch_prompt(state: &ConsoleState) -> Option<ConsoleMode> {
     let force = force_reason.is_some();
     let title = if force { "Branch by force" } else { "Branch" };
     let options = BranchOptions { selection, force, ..BranchOptions::default() };
-    Some(ConsoleMode::prompt(
-        title,
-        about,
-        "commit",
-        &["keep it here", "push it too"],
-        &name,
-        PromptPurpose::Branch(target, options),
-    ))
+    let choices = &["keep it here", "push it too", "and open a PR"];
+    let mut mode = ConsoleMode::prompt(title, about, "commit", choices, &name, PromptPurpose::Branch(target, options));
+    if let ConsoleMode::Prompt(prompt) = &mut mode {
+        prompt.choice = pushed_branch(state.selected_task()?).is_some().into();
+    }
+    Some(mode)
 }
 
 /// Answers the gate whose card was drawn, even if another gate has opened since.

@@ -186,6 +186,7 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             Palette,
         ],
         (View::Tasks, Tab::Group) if state.is_task_open => &[Back, NextCandidate, NextTab, NextNeedingUser, Copy],
+        (View::Tasks, Tab::PR) if state.is_task_open => &[Back, Feedback, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.is_task_open => &[Back, NextTab, NextNeedingUser, Copy],
         (View::Tasks, _) if state.board.tasks.is_empty() => &[OpenAgent, New, Palette],
         (View::Tasks, _) => &[

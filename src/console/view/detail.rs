@@ -12,8 +12,9 @@ use crate::console::actions::ConsoleAction;
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab};
 use crate::console::update::can_resolve_conflicts;
-use crate::describe::summary;
+use crate::describe::{forge, summary};
 use crate::domain::agent::attention::AgentState;
+use crate::domain::forge::PullRequestStatus;
 use crate::domain::run::{Phase, Run, Stage, verdict};
 use crate::domain::text;
 use crate::engine::{MergeForecast, TaskStatus, why_force_is_needed};
@@ -31,7 +32,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
     }
     let text_area = Rect { x: whole.x + 2, width: canvas.panes.text_width() as u16, ..page };
     match (state.tab, state.run()) {
-        (Tab::Checks | Tab::Task | Tab::Group, _) => page::draw(canvas, text_area),
+        (Tab::Checks | Tab::Task | Tab::Group | Tab::PR, _) => page::draw(canvas, text_area),
         (_, None) => canvas.draw_placeholder(text_area, "It has not run."),
         (_, Some(run)) if run.is_pruned() => canvas.draw_placeholder(text_area, "Retention has removed this."),
         (Tab::Terminal, Some(run)) => draw_terminal(canvas, page, text_area, run),
@@ -53,7 +54,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
 /// Draws the names of the tabs, and at the right the search and how far the terminal is scrolled back.
 fn draw_tabs(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
-    let tabs = state.tabs().iter().map(|&tab| {
+    let tabs = state.tabs().into_iter().map(|tab| {
         let style = if tab == state.tab { theme.selected } else { Style::new() };
         (Line::from(Span::styled(format!(" {tab:?} "), style)), Some(ClickTarget::Tab(tab)))
     });
@@ -242,12 +243,21 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
         && (state.tab == Tab::Checks
             || (state.tab == Tab::Diff && state.run().is_some_and(|run| summary::reason(run).is_none())));
     let detail = if is_shown_in_tab || !review_counts.is_empty() { review_counts.join(", ") } else { detail };
+    let pull_request = state.pull_request_of(status.task.key).filter(|_| state.tab != Tab::PR);
+    let is_waiting = |run: &Run| run.has_undecided_change() || run.phase() != Phase::Finished;
+    let detail = match pull_request.filter(|_| !state.run().is_some_and(is_waiting)) {
+        Some(pull_request) => format!("{}.\n{detail}", forge::headline(pull_request)),
+        None => detail,
+    };
     let mut lines = wrap::words(&text::shorten(&detail, 2000), state.panes().text_width());
     if lines.len() > MAX_REASON_LINES {
         lines.truncate(MAX_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
+    let has_feedback = state.pull_request_of(status.task.key).is_some_and(PullRequestStatus::has_feedback)
+        && !state.run().is_some_and(is_waiting);
     let actions = [
+        ConsoleAction::Feedback,
         ConsoleAction::Resolve,
         ConsoleAction::Apply,
         ConsoleAction::Branch,
@@ -261,6 +271,7 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
         let is_same_as_resolve = *action == ConsoleAction::Apply && can_resolve_conflicts(state, *action);
         action.block_reason(state).is_none()
             && !is_same_as_resolve
+            && (*action != ConsoleAction::Feedback || has_feedback)
             && (*action != ConsoleAction::Branch || state.run().is_some_and(Run::is_accepted))
     })
     .collect();
@@ -303,6 +314,7 @@ fn written_text(run: &Run, project: &str) -> String {
     if let Some(branch) = run.branch() {
         lines.push(format!("On the branch {branch}"));
     }
+    lines.extend(run.observed.commit_remarks.iter().map(|remark| format!("Note: {remark}.")));
     lines.join("\n")
 }
 

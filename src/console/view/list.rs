@@ -11,7 +11,7 @@ use crate::console::actions::ConsoleAction;
 use crate::console::board::TaskGroup;
 use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
-use crate::describe::summary;
+use crate::describe::{forge, summary};
 use crate::domain::gate::GateKind;
 use crate::domain::run::{Ending, Run, Stage, Verdict};
 use crate::domain::task::TaskState;
@@ -105,7 +105,13 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             let (text, style) = match forecast {
                 Some(forecast) if is_plain => (forecast, theme.doubt),
                 Some(forecast) => (format!("{}; {forecast}", status_text(status)), style),
-                None => (status_text(status), style),
+                None => match state
+                    .pull_request_of(status.task.key)
+                    .filter(|_| TaskGroup::of(status) == TaskGroup::Finished)
+                {
+                    Some(it) => (forge::headline(it), if it.has_feedback() { theme.doubt } else { style }),
+                    None => (status_text(status), style),
+                },
             };
             (
                 Line::styled(format!("   {}", wrap::fit(&text, width.saturating_sub(3))), style),

@@ -15,6 +15,7 @@ mod landing;
 pub mod layout;
 mod list;
 mod page;
+mod pull_request;
 mod roles;
 pub mod screen;
 mod stats;

@@ -6,7 +6,8 @@ use ratatui::text::Line;
 
 use super::layout::scroll_to_show;
 use super::{
-    Canvas, checks, claims, detail, dialog, diff, group, history, landing, list, roles, screen, stats, task_spec,
+    Canvas, checks, claims, detail, dialog, diff, group, history, landing, list, pull_request, roles, screen, stats,
+    task_spec,
 };
 use crate::console::state::modes::ConsoleMode;
 use crate::console::state::{ConsoleState, Tab, View};
@@ -20,6 +21,7 @@ fn lines(state: &ConsoleState) -> Option<Vec<Line<'static>>> {
         (View::Tasks, Tab::Checks) => checks::lines(state, theme),
         (View::Tasks, Tab::Task) => task_spec::lines(state, state.selected_task()?, theme),
         (View::Tasks, Tab::Group) => group::lines(state, theme)?,
+        (View::Tasks, Tab::PR) => pull_request::lines(state, theme)?,
         (View::Claims, _) => claims::lines(state, state.cache.claims_data.as_ref()?, width, theme),
         (View::Roles, _) => roles::rules(state, width, theme)?,
         (View::History, _) => history::comparison(state, width, theme)?,

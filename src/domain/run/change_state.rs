@@ -30,6 +30,9 @@ pub(super) struct ChangeRecord {
     pub steps: Vec<Digest>,
     /// The branches that hold the change, with the most recently written one last.
     pub branches: Vec<Branch>,
+    /// The branch as it will be once a runner has moved it, so that the next runner knows that commit after a crash.
+    #[serde(skip_serializing_if = "is_default")]
+    pub prepared_branch: Option<Branch>,
     pub unstorable: Vec<String>,
     pub has_kept_files: bool,
     pub decided_at: Option<Timestamp>,
@@ -245,6 +248,15 @@ impl Run {
         &self.change.branches
     }
 
+    /// See [`ChangeRecord::prepared_branch`].
+    pub fn prepared_branch(&self) -> Option<&Branch> {
+        self.change.prepared_branch.as_ref()
+    }
+
+    pub fn prepare_branch(&mut self, branch: Branch) {
+        self.change.prepared_branch = Some(branch);
+    }
+
     /// See [`ChangeSummary::unstorable`].
     pub fn unstorable(&self) -> &[String] {
         &self.change.unstorable
@@ -307,6 +319,7 @@ impl Run {
         if !self.is_live() && self.stage() != Some(Stage::Confirmed) {
             self.change.decide(ChangeState::Branched { is_partial: false }, now);
         }
+        self.change.prepared_branch = None;
         self.change.branches.retain(|other| other.name != branch.name);
         self.change.branches.push(branch);
     }

@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::action::ActionRequest;
 use super::change::{ChangeSize, Digest};
+use super::forge::Feedback;
 pub use super::id::RunKey;
 use super::model::Usage;
 use super::operation::Operation;
@@ -85,6 +86,15 @@ pub struct StartingPoint {
     /// The branch that was checked out when the run began, unless the task starts `from` a commit.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub branch: Option<String>,
+    /// The task's own branch, if the run began at its tip. `commit` is then that tip.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continued_branch: Option<String>,
+    /// The branch that the task's `from` names, unless that is a default branch such as `main`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_branch: Option<String>,
+    /// The branches that the run may want to merge, each with its tip. It sees them even if it starts `from` a commit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shown_refs: Vec<(String, String)>,
     /// The blob that lists the base's source files, by which a merge follows the project's later renames.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub listing: Option<Digest>,
@@ -115,6 +125,9 @@ pub struct RetryRequest {
     /// This is set if `land --retry` asked for the run, whose change then goes back to the merge queue.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub landing: Option<LandOptions>,
+    /// What the task's pull request had received, if the retry is to answer that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub feedback: Option<Feedback>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
@@ -223,6 +236,8 @@ impl Run {
         self.observed.conversation = None;
         self.start.carried_change_blob = None;
         self.start.listing = None;
+        self.observed.history.pack = None;
+        self.change.prepared_branch = None;
         self.change.steps.clear();
         self.change.resolutions.clear();
     }

@@ -8,9 +8,10 @@ use super::CheckResult;
 use crate::domain::action::ActionId;
 use crate::domain::change::Digest;
 use crate::domain::gate::GateKind;
+use crate::domain::history::AgentHistory;
 use crate::domain::model::transcript::PlacedNotice;
 use crate::domain::path::RelPath;
-use crate::domain::text;
+use crate::domain::{is_default, text};
 
 /// The run's record keeps a short list of denials for people to read. The evidence holds every denial.
 const MAX_DENIALS: usize = 100;
@@ -25,6 +26,14 @@ pub struct Observations {
     /// What the user should run, if the last apply or undo has changed the project's dependencies. It is a note too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub install_advice: Option<String>,
+    /// What the user should know about the last commit that was made of the change. These are notes too.
+    #[serde(skip_serializing_if = "is_default")]
+    pub commit_remarks: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub history: AgentHistory,
+    /// Whether the agent has read an issue, a pull request or a CI log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_read_forge: bool,
     pub overlaps: Vec<Overlap>,
     /// The paths that the user has approved changing, as `(rule that asked for approval, path)`.
     pub approved_paths: Vec<(String, RelPath)>,

@@ -68,6 +68,7 @@ fn branch(name: &str, commit: &str) -> Branch {
         commits: 0,
         pushed_to: None,
         pull_request: None,
+        signed_copies: Default::default(),
     }
 }
 

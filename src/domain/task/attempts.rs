@@ -2,6 +2,7 @@
 
 use super::{ApplyMode, ReportMode, TaskSpec, TaskState};
 use crate::domain::action::ActionRequest;
+use crate::domain::review::Branch;
 use crate::domain::round;
 use crate::domain::run::{AgentReport, Ending, ExitStatus, Run, Stage};
 
@@ -115,6 +116,39 @@ pub fn lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Vec<&'a Run> {
     all
 }
 
+/// Returns the last retry up to `run`. A further attempt of that retry has no request of its own.
+pub fn last_retry<'a>(run: &Run, runs: &'a [Run]) -> Option<&'a Run> {
+    runs.iter().rfind(|earlier| earlier.number <= run.number && earlier.retry.is_some())
+}
+
+/// Returns the branch that `run`, or the latest of the runs that it continues, was committed to.
+pub fn branch_of_lineage<'a>(run: &'a Run, runs: &'a [Run]) -> Option<&'a Branch> {
+    lineage(run, runs).into_iter().rev().find_map(|member| {
+        // A further attempt continues no run, but has begun on the branch as its retry did.
+        let name = member.start.continued_branch.as_ref();
+        let mut earlier = runs.iter().rev().filter(|earlier| earlier.number < member.number).flat_map(Run::branches);
+        member.branch().or_else(|| earlier.find(|branch| Some(&branch.name) == name))
+    })
+}
+
+/// Returns the branch that `run` belongs on, if it answers the feedback on that branch or continues a run that does.
+pub fn feedback_branch<'a>(run: &'a Run, runs: &[Run]) -> Option<&'a str> {
+    let has_feedback = |run: &&Run| run.retry.as_ref().is_some_and(|retry| retry.feedback.is_some());
+    let answers_feedback = lineage(last_retry(run, runs)?, runs).iter().any(has_feedback);
+    run.start.continued_branch.as_deref().filter(|_| answers_feedback)
+}
+
+/// Says which text by other people the task's agent has been given, if any. Such text may have steered it.
+pub fn outside_text(spec: &TaskSpec, runs: &[Run]) -> Option<&'static str> {
+    if spec.issue.is_some() {
+        Some("its goal comes from an issue")
+    } else if runs.iter().filter_map(|run| run.retry.as_ref()).any(|retry| retry.feedback.is_some()) {
+        Some("its agent was given the feedback on a pull request")
+    } else {
+        runs.iter().any(|run| run.observed.has_read_forge).then_some("its agent has read an issue or a pull request")
+    }
+}
+
 /// Returns how many of the runs have been applied or committed to a branch.
 pub fn count_confirmed(runs: &[Run]) -> usize {
     runs.iter().filter(|run| run.stage() == Some(Stage::Confirmed)).count()
@@ -132,6 +166,7 @@ pub mod tests {
             dir: String::new(),
             agent_dir: None,
             group: None,
+            issue: None,
             goal: None,
             stop_when: None,
             inputs: vec![],

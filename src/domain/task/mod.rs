@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::agent::ResolvedAgent;
 use super::candidate::GroupMembership;
+use super::forge::IssueLink;
 pub use super::id::TaskKey;
 use super::is_default;
 use super::path::normalize;
@@ -108,6 +109,9 @@ pub struct TaskSpec {
     /// This is set if the task is one of several candidates for the same goal.
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<GroupMembership>,
+    /// The issue that the goal quotes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub issue: Option<IssueLink>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -204,6 +208,12 @@ pub struct Submitter {
     /// The variables that the notify command needs to reach the user's desktop. They never enter a sandbox.
     #[serde(default)]
     pub desktop: BTreeMap<String, String>,
+    /// The variables by which git reaches the user's signing key, from the shell that last asked for a commit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signing: BTreeMap<String, String>,
+    /// The variables that the forge's commands need, if the project has a remote. They never enter a sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub forge: Option<BTreeMap<String, String>>,
     /// The value of `CHECKREIN_LOG`, which sets how much the task's runners log.
     #[serde(default)]
     pub log_level: Option<String>,
@@ -258,6 +268,11 @@ impl Task {
     /// Returns the directory in which the agent starts.
     pub fn agent_directory(&self) -> PathBuf {
         normalize(&self.project.join(self.spec.working_directory().unwrap_or_default()))
+    }
+
+    /// Returns whether the agent may read the forge. The task of a trial may not, because its solution may be there.
+    pub fn can_read_forge(&self) -> bool {
+        self.submitter.forge.is_some() && !self.spec.trial
     }
 
     /// Returns the model that the agent is told to use, if the task or its role names one.

@@ -192,7 +192,7 @@ fn nonempty_env_var(name: &str) -> Option<String> {
 
 impl AgentLookup {
     /// Stores the resolved agent and its scheduling needs in `task`. Returns the secrets, which are never stored.
-    pub fn assign_to(self, task: &mut Task) -> Option<Secrets> {
+    pub fn assign_to(self, task: &mut Task) -> Secrets {
         let Self { resolved_agent, secrets, passed_names: passed } = self;
         task.scheduling.sandbox_variables = passed;
         // A role's `env` may name the same variable as an action does.
@@ -207,6 +207,6 @@ impl AgentLookup {
         task.scheduling.provider = resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.provider.clone());
         task.scheduling.variables = secrets.keys().cloned().collect();
         task.resolved_agent = resolved_agent;
-        Some(secrets).filter(|secrets| !secrets.is_empty())
+        secrets
     }
 }

@@ -7,9 +7,11 @@ use crate::domain::review::{Branch, ChangeSelection};
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::apply::diff::{self, ChangeWithContents};
-use crate::engine::apply::push::BranchPusher;
-use crate::engine::apply::{automatic, branch, changes, discard, editor, request};
-use crate::engine::{BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, Target, verify};
+use crate::engine::apply::{automatic, changes, discard, editor, request};
+use crate::engine::branches::{self, push};
+use crate::engine::{
+    BranchOptions, EditResult, Engine, FinishedOperation, OperationHandle, PushOptions, Target, verify,
+};
 use crate::error::Result;
 use crate::workspace;
 
@@ -52,6 +54,11 @@ impl Engine {
         Ok(self.measure(run, changes::load(&self.blobs(), branch.change)?))
     }
 
+    /// Returns the branch that the target's change goes to if the user names none.
+    pub fn usual_branch(&self, target: &Target) -> Result<Option<String>> {
+        branches::request::usual_branch(self, target)
+    }
+
     /// Returns a warning if the run was built on another task's change that is not in the project.
     pub fn missing_dependency_warning(&self, task: &Task, run: &Run) -> Result<Option<String>> {
         request::missing_dependency_warning(&self.store, task, run)
@@ -85,7 +92,7 @@ impl Engine {
     /// Requests that a change be committed to a branch.
     pub fn commit_to_branch(&self, target: &Target, options: BranchOptions) -> Result<OperationHandle> {
         verify::request::stop_comparing(self, target)?;
-        branch::request(self, target, options)
+        branches::request::request(self, target, options)
     }
 
     /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if they were
@@ -104,10 +111,9 @@ impl Engine {
         operation.wait(self, on_progress)
     }
 
-    /// Pushes the run's branch and opens its pull request. With `may_prompt`, git may ask for a password on the
-    /// terminal.
-    pub fn push(&self, task: &Task, run: &Run, may_prompt: bool) -> Result<Branch> {
-        BranchPusher { engine: self, task, may_prompt }.push(run)
+    /// Pushes the run's branch, and opens its pull request if one is called for.
+    pub fn push(&self, task: &Task, run: &Run, options: PushOptions) -> Result<Branch> {
+        push::push(self, task, run, options)
     }
 
     /// Discards a change that is in review. It can still be read afterwards.

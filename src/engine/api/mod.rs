@@ -5,6 +5,7 @@ pub mod background;
 pub mod changes;
 pub mod controls;
 mod evidence;
+mod forge;
 mod knowledge;
 mod landing;
 pub mod subscription;

@@ -5,7 +5,7 @@ use crate::config::paths::Paths;
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::run::{AutoApplyHold, Judgement, Run, Stage, Verdict};
-use crate::domain::task::{ApplyMode, Task, TaskState};
+use crate::domain::task::{ApplyMode, Task, TaskState, attempts};
 use crate::domain::text;
 use crate::engine::ipc::wake;
 use crate::engine::store::Store;
@@ -129,5 +129,6 @@ fn reason_not_to_apply(store: &Store, task: &Task, run: &Run, request: &Operatio
         format!("you have accepted {streak} of {REQUIRED_ACCEPTED_STREAK} changes in a row from this role and agent")
     });
     let outranked = candidates::reason_not_to_choose(store, task, run)?;
-    Ok(unverified.or(flag).or(review).or(outranked).or(predecessor).or(short_streak))
+    let outside_text = attempts::outside_text(&task.spec, &store.runs(task.key)?).map(String::from);
+    Ok(unverified.or(outside_text).or(flag).or(review).or(outranked).or(predecessor).or(short_streak))
 }

@@ -4,9 +4,11 @@
 //! where the step before it ended. The run's stored change is what the agent did after the last step.
 
 use crate::domain::change::{Change, Digest};
+use crate::domain::review::ChangeSelection;
 use crate::domain::run::Run;
-use crate::domain::task::attempts;
+use crate::domain::task::{Task, attempts};
 use crate::engine::store::Store;
+use crate::engine::{branches, rounds};
 use crate::error::{ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::merge::MergeStyle;
@@ -51,19 +53,49 @@ pub fn for_display(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change
     if run.is_all_in_working_tree() { including_applied_steps(store, run, blobs) } else { store.change(run.key) }
 }
 
+/// Returns the change of a finished run from which `selection` chooses what to write to the working tree.
+pub fn for_working_tree(
+    store: &Store,
+    blobs: &BlobStore,
+    task: &Task,
+    run: &Run,
+    selection: &ChangeSelection,
+) -> Result<Change> {
+    let change = rounds::unapplied_change(store, run)?;
+    // A selection counts the hunks of the run's own change.
+    if selection.is_whole() { branches::with_work_on_branch(store, blobs, task, run, change) } else { Ok(change) }
+}
+
+/// Returns the part of the work of `earlier` that is on the branch which `run` continues.
+pub fn on_continued_branch(blobs: &BlobStore, run: &Run, earlier: &Run) -> Result<Option<Change>> {
+    let branch = earlier.branches().iter().find(|branch| run.start.continued_branch.as_ref() == Some(&branch.name));
+    branch.map(|branch| load(blobs, branch.change)).transpose()
+}
+
 /// Returns the earlier runs that `run` continues, each with the work that `run` did not take over because it had
-/// already been applied. The oldest comes first.
+/// already been applied. Work on the branch that `run` continues is left out. The oldest comes first.
 pub fn applied_before(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Vec<(Run, Change)>> {
     let runs = store.runs(run.task)?;
     let mut applied = Vec::new();
     for earlier in attempts::lineage(run, &runs) {
+        let on_branch = if earlier.key == run.key || earlier.is_pruned() {
+            None
+        } else {
+            on_continued_branch(blobs, run, earlier)?
+        };
+        if on_branch.is_some() {
+            applied.clear();
+        }
         if earlier.key == run.key || !earlier.is_in_working_tree() || run.shares_base_with(earlier) {
             continue;
         }
+        let on_branch = on_branch.unwrap_or_default();
         let change = if earlier.is_all_in_working_tree() {
-            including_applied_steps(store, earlier, blobs)?
+            including_applied_steps(store, earlier, blobs)?.since(&on_branch)
         } else {
-            applied_steps(blobs, earlier)?
+            let mut steps = applied_steps(blobs, earlier)?;
+            steps.files.retain(|file| on_branch.file(&file.path).is_none());
+            steps
         };
         applied.push((earlier.clone(), change));
     }

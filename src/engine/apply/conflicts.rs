@@ -12,7 +12,7 @@ use crate::domain::review::ChangeSelection;
 use crate::engine::ipc::wake;
 use crate::engine::landing::forecast;
 use crate::engine::tasks::target::Target;
-use crate::engine::{Engine, evidence, rounds, runs};
+use crate::engine::{Engine, evidence, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::git::GitRepository;
 use crate::workspace::git::merge_tool::MergeTool;
@@ -60,7 +60,7 @@ pub fn find(engine: &Engine, target: &Target, selected: &ChangeSelection) -> Res
         }
         diff.change
     } else {
-        rounds::unapplied_change(&engine.store, run)?
+        changes::for_working_tree(&engine.store, &blobs, task, run, selected)?
     };
     let change = selection::select(&change, selected, &blobs)?;
     let tree = project.open()?;

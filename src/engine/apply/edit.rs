@@ -113,7 +113,8 @@ impl FileEdit {
             }
             let size = diff::size(&change, &blobs).cannot("read the change")?;
             let digest = store.save_change(run.key, &change)?;
-            let flags = flags::for_change(&changes::including_applied_steps(store, run, &blobs)?, &blobs)?;
+            let mut flags: Vec<_> = run.observed.history.flags().collect();
+            flags.extend(flags::for_change(&changes::including_applied_steps(store, run, &blobs)?, &blobs)?);
             evidence::record(store, run.key, Event::Change { size, scratch_files: 0, digest })?;
             evidence::record(store, run.key, Event::Stage { stage: Stage::Candidate })?;
             if run.verdict() == Some(Verdict::Verified) {

@@ -5,22 +5,26 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::recheck::CheckedTree;
-use super::{automatic, changes, commit, recheck, request, working_tree};
+use super::{automatic, changes, recheck, request, working_tree};
 use crate::domain::change::Change;
 use crate::domain::event::Event;
+use crate::domain::history::AgentHistory;
 use crate::domain::operation::{Operation, OperationRequest};
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, Verdict};
+use crate::engine::branches::commit::{self, CommitRequest};
+use crate::engine::branches::submodules;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::relocate;
 use crate::engine::verify::{self, flags};
-use crate::engine::{candidates, landing, rounds};
+use crate::engine::{candidates, landing};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::workspace::apply::Applier;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::collect::CollectMode;
 use crate::workspace::merge::{ChangeOrigin, MergeStyle, Merger};
+use crate::workspace::selection::select;
 
 /// The work of a run that can be applied or committed to a branch.
 pub struct AvailableWork {
@@ -30,6 +34,7 @@ pub struct AvailableWork {
     pub change: Change,
     /// The messages of the agent's own commits.
     pub commits: Vec<String>,
+    pub history: AgentHistory,
 }
 
 /// Does the whole job of a runner that was started for an operation on a finished run.
@@ -91,8 +96,9 @@ fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
         OperationRequest::CrossTest => candidates::cross_test::run(job),
         OperationRequest::Reapply { .. } => working_tree::reapply(job),
         OperationRequest::Undo => working_tree::undo(job),
-        OperationRequest::Branch { selection, name, message, .. } => {
-            commit::commit(job, &available_work(job)?, selection, name, message.clone())
+        OperationRequest::Branch { selection, name, message, keep_commits, .. } => {
+            let request = CommitRequest { selection, name, message: message.as_ref(), keep_commits: *keep_commits };
+            commit::commit(job, &available_work(job)?, &request)
         }
         OperationRequest::Verify if job.run()?.is_live() => verify_snapshot(job),
         OperationRequest::Recheck | OperationRequest::Verify => verify::again::judge(job),
@@ -101,7 +107,14 @@ fn dispatch(job: &Job, request: &OperationRequest) -> Result<()> {
 
 fn apply(job: &Job, selection: &ChangeSelection) -> Result<()> {
     let run = job.run()?;
-    let change = if run.is_live() { available_work(job)?.change } else { rounds::unapplied_change(&job.store, &run)? };
+    let (change, history) = if run.is_live() {
+        available_work(job).map(|work| (work.change, work.history))?
+    } else {
+        (changes::for_working_tree(&job.store, &job.blobs, &job.task, &run, selection)?, run.observed.history.clone())
+    };
+    if !run.is_forced() {
+        submodules::require_none_added(&history, &select(&change, selection, &job.blobs)?)?;
+    }
     working_tree::apply(job, &change, selection)
 }
 
@@ -127,12 +140,16 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
             applied_steps,
             change: job.store.change(job.key)?,
             commits: job.store.commits(job.key)?,
+            history: run.observed.history,
         });
     }
     job.set_activity("taking a snapshot")?;
     let base = Base::held_by(&job.project, BaseHolder::Run(job.key)).ok_or_else(|| Error::host("its base is gone"))?;
     let snapshot = job.collect(&base, &applied_steps, CollectMode::Live)?;
-    let flags = flags::for_change(&applied_steps.then(&snapshot.change), &job.blobs)?;
+    let whole = applied_steps.then(&snapshot.change);
+    let (history, notes) = job.read_history(&base, &whole)?;
+    notes.into_iter().for_each(|note| job.record_run_note(note));
+    let flags = history.flags().chain(flags::for_change(&whole, &job.blobs)?).collect();
     job.update(|run| run.set_flags(flags))?;
     if !run.is_forced() {
         let mut objections = verify::role_objections(job, &snapshot.change)?;
@@ -141,7 +158,7 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
             return Err(Error::refused(objections.join("; ")).hint(recheck::failure_hint(&run)));
         }
     }
-    Ok(AvailableWork { applied_steps, change: snapshot.change, commits: snapshot.commits })
+    Ok(AvailableWork { applied_steps, change: snapshot.change, commits: snapshot.commits, history })
 }
 
 /// Returns whether the checks must have passed on exactly the files that the pending operation writes.

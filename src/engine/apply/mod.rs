@@ -1,11 +1,9 @@
-//! What the user can do with a run's change: apply it, undo that, commit it to a branch, edit it or discard it.
+//! What the user can do with a run's change: apply it, undo that, edit it or discard it.
 //!
 //! A command stores an operation (see [`request`]), and a runner carries it out (see [`execute`]).
 
 pub mod automatic;
-pub mod branch;
 pub mod changes;
-pub mod commit;
 pub mod conflicts;
 pub mod diff;
 pub mod discard;
@@ -14,7 +12,6 @@ pub mod editor;
 pub mod execute;
 pub mod install;
 mod live_worker;
-pub mod push;
 pub mod reapply;
 pub mod recheck;
 pub mod request;

@@ -30,6 +30,7 @@ pub fn reuse_or_create(job: &Job) -> Result<Base> {
             job.record_progress([], |run| {
                 run.start.commit = first.start.commit.clone();
                 run.start.branch = first.start.branch.clone();
+                run.start.shown_refs = first.start.shown_refs.clone();
                 run.start.built_on = first.start.built_on.clone();
             })?;
             return Ok(base);

@@ -22,7 +22,7 @@ pub fn has_work(Engine { paths, store }: &Engine) -> Result<bool> {
     if !store.required_secret_variables()?.is_empty() {
         return Ok(true);
     }
-    if Settings::load_or_stop_admission(paths).notify.is_none() {
+    if Settings::load_or_stop_admission(paths).notify.command.is_none() {
         return Ok(false);
     }
     for state in [TaskState::Queued, TaskState::Review, TaskState::Unknown] {

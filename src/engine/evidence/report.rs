@@ -24,7 +24,11 @@ pub fn markdown(engine: &Engine, task: &Task, run: &Run, change: &Change, audit:
     let usage_sentence = run.usage.map(|usage| format!(" It used {usage}.")).unwrap_or_default();
     let mut parts = vec![
         format!("# {}: {}", inline_code(&audit.run), summary::headline(run)),
-        code_block(&task.spec.subject()),
+        // The forge links the pull request to an issue that is named in this way.
+        task.spec
+            .issue
+            .as_ref()
+            .map_or_else(|| code_block(&task.spec.subject()), |issue| format!("Closes #{}", issue.number)),
         format!("{worker} worked on it under the role {}{duration}.{usage_sentence}", inline_code(&task.role.name)),
         "## What checkrein found".into(),
     ];

@@ -1,6 +1,7 @@
 //! Makes one commit of each landed change, on the user's current branch. Their own uncommitted work stays out.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::stack::Layer;
 use crate::describe::summary::NOT_COMMITTED;
@@ -9,13 +10,17 @@ use crate::domain::event::Event;
 use crate::domain::path::RelPath;
 use crate::domain::task::Task;
 use crate::domain::text;
-use crate::engine::apply::commit;
+use crate::engine::branches::hooks::{self, HookInput, HookPlan};
+use crate::engine::branches::merges;
+use crate::engine::branches::message::MessageSources;
 use crate::engine::runner::job::Job;
 use crate::engine::store::Store;
 use crate::engine::{evidence, runs};
 use crate::error::{Error, Result};
 use crate::workspace::apply::Applier;
+use crate::workspace::base::Base;
 use crate::workspace::git::GitOperation;
+use crate::workspace::git::commits::CommitWriter;
 use crate::workspace::git::head::HeadMove;
 use crate::workspace::git::history::{self, GitHistory};
 use crate::workspace::merge::{ChangeOrigin, MergeStyle, MergeTarget, Merger};
@@ -99,23 +104,94 @@ impl CommitStack {
         Ok(())
     }
 
-    /// Writes the commit objects. No branch moves yet. A change that adds nothing gets no commit.
-    pub(super) fn write(&self, job: &Job, layers: &[Layer<'_>]) -> Result<HeadMove> {
-        job.set_activity("committing")?;
+    /// Writes the commit objects. No branch moves yet. A change that adds nothing gets no commit. If one cannot be
+    /// committed, this leaves it in review, and returns `None`.
+    pub(super) fn write(&self, job: &Job, layers: &[Layer<'_>]) -> Result<Option<HeadMove>> {
         let mut head_move = HeadMove { branch: self.branch.clone(), from: self.head.clone(), commits: Vec::new() };
         let mut parent = self.head.clone();
-        for (Layer { change, merged }, files) in layers.iter().zip(&self.trees) {
-            let checkout = self.history.temporary_checkout(&self.head, &job.paths.workspace(job.key))?;
-            let tree = checkout.write_tree_with(files, &job.blobs)?;
-            if self.history.tree(&parent).as_ref() == Some(&tree) {
-                continue;
+        let plan = hooks::plan(job, &self.history, false)?;
+        for (index, layer) in layers.iter().enumerate() {
+            let key = layer.change.run.key;
+            match self.write_layer(job, &plan, layer, index, &parent) {
+                Ok(None) => {}
+                Ok(Some((commit, remarks))) => {
+                    job.write(|store| {
+                        for text in remarks.clone() {
+                            evidence::record(store, key, Event::Note { text })?;
+                        }
+                        runs::update(store, key, |run| run.observed.commit_remarks = remarks.clone())
+                    })?;
+                    head_move.commits.push((key, commit.clone()));
+                    parent = commit;
+                }
+                Err(error) if error.is_disk_full || job.kill_reason().is_some() => return Err(error),
+                Err(error) => return layer.change.refuse(job, &error.one_line(), None).map(|()| None),
             }
-            let agent_commits = job.store.commits(change.run.key)?;
-            let message = commit::default_message(&change.task, &change.run, &agent_commits, None, merged);
-            parent = self.history.write_commit(&tree, &parent, &message, &change.task.submitter)?;
-            head_move.commits.push((change.run.key, parent.clone()));
         }
-        Ok(head_move)
+        Ok(Some(head_move))
+    }
+
+    /// Writes the commit of the layer at `index`, and returns it with the remarks about it.
+    fn write_layer(
+        &self,
+        job: &Job,
+        plan: &HookPlan,
+        Layer { change: queued, merged }: &Layer<'_>,
+        index: usize,
+        parent: &str,
+    ) -> Result<Option<(String, Vec<String>)>> {
+        job.set_activity("committing")?;
+        let history = &self.history;
+        let directory = job.paths.workspace(job.key);
+        let tree =
+            history.temporary_checkout(&self.head, &directory)?.write_tree_with(&self.trees[index], &job.blobs)?;
+        let merges = merges::review(&queued.project, history, &queued.run.observed.history, parent, &tree, false)?;
+        if let Some((path, _)) = merges.unseen_entries.first() {
+            return Err(Error::refused(format!(
+                "its merge also changes {path}, which cannot be written to the working tree"
+            ))
+            .hint("commit it with `checkrein apply --branch NAME`"));
+        }
+        let parents = history.independent(&[parent.to_owned()].into_iter().chain(merges.ids()).collect::<Vec<_>>())?;
+        if let [only] = &parents[..]
+            && history.tree(only).as_ref() == Some(&tree)
+        {
+            return Ok((only != parent).then(|| (only.clone(), Vec::new())));
+        }
+        let mut message = MessageSources {
+            task: &queued.task,
+            run: &queued.run,
+            agent_commits: &job.store.commits(queued.run.key)?,
+            existing: None,
+            merged: merges.names(),
+            change: merged,
+        }
+        .message();
+        let mut remarks = Vec::new();
+        match plan {
+            HookPlan::None => {}
+            HookPlan::Skipped(remark) => remarks.push(remark.clone()),
+            HookPlan::Run(found) => {
+                let (mut base, _) = Base::snapshot(&job.project, job.holder)?;
+                base.rewind(&job.project, job.holder, parent, &directory)?;
+                let earlier = index.checked_sub(1).map(|below| self.trees[below].clone()).unwrap_or_default();
+                let change = &self.trees[index].since(&earlier);
+                let output = hooks::run(
+                    job,
+                    found,
+                    &HookInput { base: &Arc::new(base), change, tree: &tree, messages: &[message] },
+                )?;
+                if let Some(file) = output.edits.files.first() {
+                    return Err(Error::refused(format!("the commit hooks change {}", file.path))
+                        .hint("land it without --commit, or commit it with `checkrein apply --branch NAME`"));
+                }
+                message = output.message;
+            }
+        }
+        let mut writer = CommitWriter::new(history, job.store.task(queued.task.key)?.submitter)?;
+        let commit = writer.write(&tree, &parents, &message)?;
+        remarks.extend(writer.remark());
+        Ok(Some((commit, remarks)))
     }
 }
 

@@ -7,9 +7,11 @@ use std::time::Instant;
 use super::queue;
 use crate::domain::change::{Change, FileChange};
 use crate::domain::operation::OperationRequest;
+use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Run, RunKey};
-use crate::domain::task::{Task, TaskState};
+use crate::domain::task::{Task, TaskState, attempts};
 use crate::domain::text;
+use crate::engine::apply::changes;
 use crate::engine::store::Store;
 use crate::engine::{Engine, TaskStatus, rounds};
 use crate::error::{ErrorContext, Result};
@@ -64,7 +66,8 @@ pub fn run_in_review(status: &TaskStatus) -> Option<&Run> {
 pub fn forecasts(engine: &Engine, statuses: &[TaskStatus], deadline: Instant) -> HashMap<RunKey, MergeForecast> {
     let mut by_project = BTreeMap::<&PathBuf, Vec<(&Task, &Run)>>::new();
     for status in statuses {
-        if let Some(run) = run_in_review(status) {
+        // A change that answers the feedback on a branch goes there, and not to the working tree.
+        if let Some(run) = run_in_review(status).filter(|run| attempts::feedback_branch(run, &status.runs).is_none()) {
             by_project.entry(&status.task.project).or_default().push((&status.task, run));
         }
     }
@@ -124,7 +127,7 @@ fn forecast_project(
     let mut changes = Vec::<ForecastChange<'_>>::new();
     for (task, run) in runs {
         let target = with_predecessors(&tree, &pending, &changes, &[run]);
-        let change = rounds::unapplied_change(store, run)?;
+        let change = changes::for_working_tree(store, &blobs, task, run, &ChangeSelection::default())?;
         let result = merger.merge(&target, &change, ChangeOrigin::of(run))?;
         let conflicts = result.conflicts.iter().map(|conflict| conflict.path.to_string()).collect();
         forecasts.insert(run.key, MergeForecast { conflicts, collides_with: Vec::new() });

@@ -33,7 +33,11 @@ pub fn land_queue(job: &Job) -> Result<()> {
         if let Some(reason) = job.kill_reason() {
             return Err(Error::refused(reason));
         }
+        let count_before = waiting.len();
         waiting = queue::still_waiting(job, waiting)?;
+        if waiting.len() < count_before {
+            passes = 0;
+        }
         job.set_activity("merging")?;
         let stack = Stack::build(job, applier.tree(), &waiting)?;
         match checker.check(&stack)? {
@@ -69,5 +73,5 @@ fn try_to_write(job: &Job, applier: &Applier<'_>, stack: &Stack<'_>, checker: &S
     if !applier.differing_paths(&combined, |file| file.old)?.is_empty() || !stack.is_on_current_head() {
         return Ok(false);
     }
-    write::write_stack(job, applier, stack, &combined, checker).map(|()| true)
+    write::write_stack(job, applier, stack, &combined, checker)
 }

@@ -7,12 +7,14 @@ use jiff::Timestamp;
 use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::operation::Operation;
+use crate::domain::review::ChangeSelection;
 use crate::domain::run::{Findings, Phase, Run};
 use crate::domain::task::Task;
+use crate::engine::apply::changes;
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::runner::job::Job;
 use crate::engine::store::Store;
-use crate::engine::{evidence, rounds, runs};
+use crate::engine::{evidence, runs};
 use crate::error::Result;
 use crate::policy::queue::claims;
 use crate::workspace::project::Project;
@@ -66,7 +68,8 @@ pub(super) fn batch_of(job: &Job) -> Result<Vec<QueuedChange>> {
             break;
         }
         let project = Project::for_task(&job.paths, &task)?.with_cancel(job.project.cancel.clone());
-        batch.push(QueuedChange { change: rounds::unapplied_change(store, &run)?, task, run, operation, project });
+        let change = changes::for_working_tree(store, &job.blobs, &task, &run, &ChangeSelection::default())?;
+        batch.push(QueuedChange { change, task, run, operation, project });
     }
     Ok(batch)
 }

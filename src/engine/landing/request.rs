@@ -9,10 +9,11 @@ use crate::domain::change::conflict::CONFLICT_REFUSAL;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::{LandOptions, Run, Verdict};
-use crate::domain::task::{Task, TaskKey, TaskState};
+use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::engine::agents::Consent;
 use crate::engine::apply::request::{self, OperationHandle};
 use crate::engine::tasks::retry::{self, RetryOptions};
+use crate::engine::tasks::submitter;
 use crate::engine::tasks::target::Target;
 use crate::engine::{Engine, candidates, verify};
 use crate::error::{Error, ErrorKind, Result};
@@ -60,6 +61,9 @@ pub fn ready_changes(engine: &Engine, project: &Path) -> Result<ReadyChanges> {
         let reason = match require_landable(&target.task, target.run.as_ref()) {
             Err(error) => Some(error.message),
             Ok(run) if summary::is_held(run) => run.first_hold().map(|hold| format!("it is held: {hold}")),
+            Ok(run) if let Some(branch) = attempts::feedback_branch(run, &store.runs(run.task)?) => {
+                Some(format!("it belongs on the branch {branch}"))
+            }
             Ok(run) => match run.reviews().iter().find(|review| review.approves != Some(true)) {
                 Some(review) => Some(review.to_string()),
                 None => candidates::reason_not_to_choose(store, &target.task, run)?,
@@ -89,6 +93,9 @@ pub fn land(
     }
     let request = |target: &Target| {
         require_landable(&target.task, target.run.as_ref())?;
+        if options.commit {
+            submitter::refresh_signing(&engine.store, target.task.key)?;
+        }
         Ok(OperationRequest::Land { commit: options.commit, is_automatic: false })
     };
     let requested = engine.store.transaction(|| {

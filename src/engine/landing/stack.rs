@@ -8,6 +8,7 @@ use crate::domain::role::Decision;
 use crate::domain::run::{Findings, verdict};
 use crate::domain::text;
 use crate::engine::apply::{changes, conflicts, recheck, request};
+use crate::engine::branches::submodules;
 use crate::engine::runner::job::Job;
 use crate::engine::tasks::relocate;
 use crate::engine::verify::{deliverables, flags};
@@ -73,6 +74,7 @@ impl<'a> Stack<'a> {
         let QueuedChange { task, run, change, project, .. } = queued;
         relocate::check_same_project(task, run)?;
         check_paths(change)?;
+        submodules::require_none_added(&run.observed.history, change)?;
         for predecessor in request::unsettled_predecessors(&job.store, task)? {
             if self.layers.iter().all(|layer| layer.change.task.key != predecessor.key) {
                 return Err(Error::refused(format!(

@@ -17,21 +17,25 @@ use crate::error::{Error, Result};
 use crate::workspace::apply::{self, Applier};
 use crate::workspace::git::GitOperation;
 
-/// Writes `combined`, which is all of the stack. Either every layer lands, or the write is rolled back.
+/// Writes `combined`, which is all of the stack. Either every layer lands, or the write is rolled back. Returns false
+/// if one of them could not be committed, and has been left.
 pub fn write_stack(
     job: &Job,
     applier: &Applier<'_>,
     stack: &Stack<'_>,
     combined: &Change,
     checker: &StackChecker<'_>,
-) -> Result<()> {
-    let Some(first) = stack.layers.first().map(|layer| layer.change) else { return Ok(()) };
+) -> Result<bool> {
+    let Some(first) = stack.layers.first().map(|layer| layer.change) else { return Ok(true) };
     if (first.operation.request.is_automatic() || stack.commits.is_some())
         && let Some(operation) = GitOperation::in_progress(&job.task.project, &job.task.submitter, combined)
     {
         return Err(Error::refused(operation.to_string()));
     }
-    let head_move = stack.commits.as_ref().map(|commits| commits.write(job, &stack.layers)).transpose()?;
+    let head_move = match stack.commits.as_ref().map(|commits| commits.write(job, &stack.layers)).transpose()? {
+        Some(None) => return Ok(false),
+        written => written.flatten(),
+    };
     let attempt = || {
         job.set_activity("writing")?;
         // All layers are recorded in one transaction, so the first one's count of operations stands for them all.
@@ -53,7 +57,7 @@ pub fn write_stack(
         return Err(error.hint(applier.roll_back()?.describe()));
     }
     commits::finish(&job.store, applier)?;
-    applier.close_journal()
+    applier.close_journal().map(|()| true)
 }
 
 fn record_layer(

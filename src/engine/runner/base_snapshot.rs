@@ -1,5 +1,5 @@
-//! Builds a run's base. That is the project as it is now, or a given commit, plus the changes of the tasks in `after`
-//! that have not reached it yet.
+//! Builds a run's base. That is the project as it is now, a given commit or the tip of the task's branch, plus the
+//! changes of the tasks in `after` that have not reached it yet.
 
 use std::sync::Arc;
 
@@ -10,6 +10,7 @@ use crate::domain::run::Run;
 use crate::domain::task::{ApplyMode, Task, TaskState};
 use crate::domain::text;
 use crate::engine::apply::changes;
+use crate::engine::branches::{self, start};
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::later_history::HistoryEnd;
@@ -71,10 +72,21 @@ pub fn create(job: &Job) -> Result<Base> {
     let task = &job.task;
     let project = &job.project;
     let history = GitHistory::open(&task.project, &task.submitter).map(|history| history.with_cancel(&project.cancel));
-    let commit = match &task.spec.from {
-        Some(name) => Some(history.as_ref().map_err(Error::clone)?.require_commit(name)?),
+    let start = start::of_run(job, &history)?;
+    let commit = match &start {
+        Some(start) => Some(start.commit.clone()),
         None => history.as_ref().ok().and_then(|history| history.resolve_commit("HEAD")),
     };
+    let branch = history.as_ref().ok().filter(|_| start.is_none()).and_then(GitHistory::current_branch);
+    let set_start = |run: &mut Run| {
+        run.start.commit = commit.clone();
+        run.start.branch = branch.clone();
+        run.start.continued_branch = start.as_ref().and_then(|start| start.continued_branch.clone());
+        run.start.from_branch = start.as_ref().and_then(|start| start.from_branch.clone());
+        run.start.shown_refs = start.as_ref().map(|start| start.shown_refs.clone()).unwrap_or_default();
+    };
+    let mut own_run = job.run()?;
+    set_start(&mut own_run);
     let is_merged = |run: &Run| match (&history, run.branch(), &commit) {
         (Ok(history), Some(branch), Some(commit)) => history.is_merged(&branch.commit, commit),
         _ => false,
@@ -88,23 +100,22 @@ pub fn create(job: &Job) -> Result<Base> {
         let is_missing = ancestor.state == TaskState::Review
             || (ancestor.state == TaskState::Done && is_outside_tree && !is_merged(&run));
         if is_missing && run.stage().is_some() {
-            unapplied.push((ancestor.run_id(run.number), run));
+            let change = missing_work(&job.store, &job.blobs, &ancestor, &run)?;
+            unapplied.push((ancestor.run_id(run.number), run, change));
         }
     }
     let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
     for note in notes {
         job.record_run_note(note);
     }
-    if task.spec.from.is_some()
-        && let Some(commit) = &commit
-    {
-        BaseRebuilder::of(job).rewind(&mut base, &job.run()?, commit)?;
+    if let Some(start) = &start {
+        BaseRebuilder::of(job).rewind(&mut base, &own_run, &start.commit)?;
     }
-    for note in BaseRebuilder::of(job).hide_later_history(&mut base, task, commit.as_deref())? {
+    for note in BaseRebuilder::of(job).set_up_history(&mut base, task, &own_run)? {
         job.record_run_note(note);
     }
-    for (index, (id, run)) in unapplied.iter().enumerate() {
-        let mut change = job.store.change(run.key)?;
+    for (index, (id, run, change)) in unapplied.iter().enumerate() {
+        let mut change = change.clone();
         let mut conflicts = CarriedChange::default();
         change
             .files
@@ -112,7 +123,7 @@ pub fn create(job: &Job) -> Result<Base> {
         let merger = Merger::new(project, &job.blobs, changes::merge_style(run));
         let merged = merger.carry_onto(&base, &change, ChangeOrigin::of(run), &mut conflicts)?;
         if !conflicts.unmerged().is_empty() {
-            let others: String = unapplied[..index].iter().map(|(other, _)| format!("{other} or ")).collect();
+            let others: String = unapplied[..index].iter().map(|(other, ..)| format!("{other} or ")).collect();
             return Err(Error::refused(format!(
                 "it comes after {id}, whose change conflicts with {others}the project in {}",
                 text::short_list(&conflicts.unmerged())
@@ -122,13 +133,16 @@ pub fn create(job: &Job) -> Result<Base> {
         base.add_change(project, BaseHolder::Run(job.key), &merged, &job.blobs)
             .cannot(format_args!("build on the change of {id}"))?;
     }
-    let branch = history.ok().filter(|_| task.spec.from.is_none()).and_then(|history| history.current_branch());
     job.record_progress([], |run| {
-        run.start.commit = commit;
-        run.start.branch = branch;
-        run.start.built_on = unapplied.into_iter().map(|(id, _)| id).collect();
+        set_start(run);
+        run.start.built_on = unapplied.into_iter().map(|(id, ..)| id).collect();
     })?;
     Ok(base)
+}
+
+/// Returns the work of `run`, which belongs to an earlier task, that the working tree lacks.
+fn missing_work(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result<Change> {
+    branches::with_work_on_branch(store, blobs, task, run, store.change(run.key)?)
 }
 
 /// Builds the closest match to a finished run's base from today's project, because the original base is gone.
@@ -161,33 +175,46 @@ impl<'a> BaseRebuilder<'a> {
         Ok(())
     }
 
-    /// Leaves the commits after `commit` out of `base`, if `task` must not see them. Returns notes for the run.
-    fn hide_later_history(&self, base: &mut Base, task: &Task, commit: Option<&str>) -> Result<Vec<String>> {
+    /// Leaves the commits after the run's own out of `base`, if `task` must not see them, and checks out the branch that
+    /// the run continues. Returns notes for the run.
+    fn set_up_history(&self, base: &mut Base, task: &Task, run: &Run) -> Result<Vec<String>> {
+        let commit = run.start.commit.as_deref();
         let end = match commit {
-            Some(commit) if task.spec.from.is_some() => HistoryEnd::Rewound(commit),
-            _ if task.spec.trial => HistoryEnd::WorkingTree(commit),
-            _ => return Ok(Vec::new()),
+            Some(commit) if task.spec.from.is_some() => {
+                Some(HistoryEnd::Rewound { commit, shown_refs: &run.start.shown_refs })
+            }
+            _ => task.spec.trial.then_some(HistoryEnd::WorkingTree(commit)),
         };
-        base.hide_later_history(self.project, self.holder, end, &self.holder.workspace(self.paths))
+        let hide = |end| base.hide_later_history(self.project, self.holder, end, &self.holder.workspace(self.paths));
+        let notes = end.map(hide).transpose()?.unwrap_or_default();
+        if let Some((name, commit)) = run.start.continued_branch.as_ref().zip(commit) {
+            base.attach_head(self.project, self.holder, name, commit)?;
+        }
+        if let Some(commit) = commit {
+            let tips: Vec<_> = run.start.shown_refs.iter().map(|(_, tip)| tip.as_str()).collect();
+            base.allow_merges(self.project, self.holder, commit, &tips)?;
+        }
+        Ok(notes)
     }
 
     /// Builds the base for `run`, and adds any merge conflicts to `conflicts`.
     pub fn rebuild_for(&self, task: &Task, run: &Run, conflicts: &mut CarriedChange) -> Result<Base> {
         let (mut base, _) = Base::snapshot(self.project, self.holder)?;
-        if task.spec.from.is_some()
+        if (task.spec.from.is_some() || run.start.continued_branch.is_some())
             && let Some(commit) = &run.start.commit
         {
             self.rewind(&mut base, run, commit)?;
             self.merge_into(&mut base, run, &changes::applied_steps(self.blobs, run)?, conflicts)?;
         }
         // The run got these notes when its original base was made.
-        self.hide_later_history(&mut base, task, run.start.commit.as_deref())?;
+        self.set_up_history(&mut base, task, run)?;
         for ancestor in self.store.ancestors(task)? {
             for earlier in self.store.runs(ancestor.key)? {
                 if (earlier.has_undecided_change() || earlier.is_only_branched())
                     && run.start.built_on.contains(&ancestor.run_id(earlier.number))
                 {
-                    self.merge_into(&mut base, &earlier, &self.store.change(earlier.key)?, conflicts)?;
+                    let change = missing_work(self.store, self.blobs, &ancestor, &earlier)?;
+                    self.merge_into(&mut base, &earlier, &change, conflicts)?;
                 }
             }
         }

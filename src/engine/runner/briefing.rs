@@ -48,8 +48,9 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
     if let (Some(from), Some(carried)) = (from, &mut carried)
         && !from.is_all_in_working_tree()
     {
-        let kept = without_denied_files(job, job.store.change(from.key)?, None, carried);
-        change = Some(merge_onto_base(job, base, from, kept, carried)?);
+        let kept = without_denied_files(job, work_to_carry(job, &run, from)?, None, carried);
+        change = Some(merge_onto_base(job, base, from, kept, carried)?)
+            .filter(|it| !it.files.is_empty() || run.start.continued_branch.is_none());
     }
 
     let before: Vec<&Run> = runs.iter().filter(|earlier| earlier.key < run.key).collect();
@@ -65,6 +66,16 @@ pub fn prepare(job: &Job, base: &Base) -> Result<Briefing> {
         })
     });
     Ok(Briefing { brief: write_brief(job, &run, earlier, carried, None), change, conversation })
+}
+
+/// Returns the change of `from`, without what is on the branch that `run` starts from.
+fn work_to_carry(job: &Job, run: &Run, from: &Run) -> Result<Change> {
+    let mut change = job.store.change(from.key)?;
+    let Some(on_branch) = changes::on_continued_branch(&job.blobs, run, from)? else { return Ok(change) };
+    let mut since_branch = changes::including_applied_steps(&job.store, from, &job.blobs)?.since(&on_branch);
+    since_branch.files.retain(|file| on_branch.file(&file.path).is_some());
+    change.files.retain(|file| on_branch.file(&file.path).is_none());
+    Ok(change.then(&since_branch))
 }
 
 /// Returns `from`, the earlier run that `run` continues, unless retention has removed its change. Adds a note to the
@@ -139,7 +150,10 @@ pub fn write_brief(
         job.record_run_note(format!("the project's notes were not used: {}", error.one_line()));
         Vec::new()
     });
-    Brief::of(&job.task, run, &BriefContext { earlier, carried, round, notes })
+    // A further attempt is told what its retry was told. A store that cannot be read fails the run at its next step.
+    let runs = job.store.runs(job.task.key).unwrap_or_default();
+    let feedback = attempts::last_retry(run, &runs).and_then(|run| run.retry.as_ref()?.feedback.clone());
+    Brief::of(&job.task, run, &BriefContext { earlier, carried, round, notes, feedback: feedback.map(|it| it.text) })
 }
 
 impl Briefing {

@@ -144,6 +144,11 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         notes.push(format!("{why}; the files that it wrote are kept in {}", job.paths.kept_files(job.key).display()));
     }
     let whole = applied_steps.then(&change);
+    let (history, history_notes) = match &base {
+        Some(base) => job.read_history(base, &whole)?,
+        None => Default::default(),
+    };
+    notes.extend(history_notes);
     let is_all_applied = change.files.is_empty() && !run.steps().is_empty();
     let listing = match &base {
         Some(base) if run.start.listing.is_none() && !change.files.is_empty() => {
@@ -167,7 +172,7 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         && matches!(exit, Some(ExitStatus::Code(_)))
         && !whole.files.is_empty();
     let (ending, reason) = if is_normal_exit { (Ending::Done, None) } else { (ending, reason) };
-    let flags = flags::for_change(&whole, &job.blobs)?;
+    let flags = history.flags().chain(flags::for_change(&whole, &job.blobs)?).collect();
     // A commit to a branch while the run was live may already hold all of its work.
     let branched = run.branch().map(|branch| changes::load(&job.blobs, branch.change)).transpose()?;
     let is_only_branched = !change.files.is_empty() && branched.as_ref() == Some(&whole);
@@ -211,6 +216,7 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
             run.observed.approved_paths = approved_paths;
             run.observed.conversation = conversation;
             run.observed.services = services;
+            run.observed.history = history;
             run.end_work(
                 RunEnd { ending, reason, exit, was_disturbed, must_be_redone },
                 ChangeSummary { size, flags, unstorable, has_kept_files, taken_to },

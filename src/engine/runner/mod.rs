@@ -30,6 +30,7 @@ use super::{Engine, actions, apply, verify};
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::alarm::AlarmKind;
+use crate::domain::notification::NotifyEvent;
 use crate::domain::run::{Phase, RunKey};
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
@@ -87,9 +88,10 @@ fn start_supervision(paths: &Paths, key: RunKey) -> std::io::Result<()> {
             let alarm = guards::alarm(AlarmKind::Scheduler, "", None, None, error.one_line());
             let settings = Settings::load_or_stop_admission(&paths);
             if let Ok(engine) = Engine::open(paths.clone())
-                && let Some(command_line) = &settings.notify
+                && let Some(command_line) = &settings.notify.command
+                && settings.notify.command_events.contains(&NotifyEvent::Alarm)
             {
-                notify::send(&engine, command_line, &alarm);
+                notify::send(&engine, command_line, &alarm.into());
             }
         }
     };

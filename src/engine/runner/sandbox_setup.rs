@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use super::hooks::HostHooksGuard;
 use super::job::Job;
+use crate::config::file::values::MAX_ARGUMENT_BYTES;
 use crate::config::settings::Settings;
+use crate::describe::brief;
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::domain::text;
@@ -134,7 +136,7 @@ fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, S
         ("CHECKREIN_ROLE", Some(job.task.role.name.clone())),
         ("CHECKREIN_FEATURE", job.run()?.round.and_then(|round| round.feature)),
         ("CHECKREIN_CANDIDATE", spec.group.as_ref().map(|group| group.number.to_string())),
-        ("CHECKREIN_GOAL", spec.goal.clone()),
+        ("CHECKREIN_GOAL", spec.goal.as_ref().map(|goal| brief::fit_argument(goal, MAX_ARGUMENT_BYTES))),
         ("CHECKREIN_STOP_WHEN", spec.stop_when.clone()),
         ("CHECKREIN_AUDIENCE", spec.audience.clone()),
         ("CHECKREIN_INPUTS", Some(spec.inputs.join("\n")).filter(|inputs| !inputs.is_empty())),

@@ -1,13 +1,13 @@
 //! Holds the API keys of queued and running tasks in memory, and serves them on a socket.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use crate::config::paths::Paths;
-use crate::domain::task::TaskKey;
+use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::ipc::keys::{self, KeyRequest, Secrets};
 use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::wake;
@@ -48,7 +48,12 @@ impl Keyring {
         // dropped, as if that task were over.
         let mut held = self.lock();
         let wanted = store.required_secret_variables()?;
-        held.retain(|task, _| wanted.iter().any(|(key, _)| key == task));
+        let mut needed: HashSet<_> = wanted.iter().map(|(task, _)| *task).collect();
+        // A task can run without the forge's token, and so is not among those that want a secret.
+        if held.keys().any(|task| !needed.contains(task)) {
+            needed.extend([store.task_keys(TaskState::Queued)?, store.task_keys(TaskState::Running)?].concat());
+        }
+        held.retain(|task, _| needed.contains(task));
         Ok(wanted
             .into_iter()
             .filter(|(task, _)| !held.contains_key(task))

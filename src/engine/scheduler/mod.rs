@@ -2,10 +2,10 @@
 //! alarms. It starts on demand and exits when it is idle.
 
 mod admit;
-mod alarm_notifier;
 mod config;
 mod keys;
 mod leases;
+mod notifier;
 mod runners;
 pub mod snapshot;
 
@@ -14,9 +14,9 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use self::alarm_notifier::AlarmNotifier;
 use self::config::ConfigReader;
 use self::keys::Keyring;
+use self::notifier::Notifier;
 use self::runners::Runners;
 use super::Engine;
 use super::apply::automatic;
@@ -58,7 +58,7 @@ pub fn main(paths: Paths) -> Result<()> {
     let engine = Engine::open(paths)?;
     let keyring = Keyring::default();
     let mut key_socket = keyring.listen(&engine.paths)?;
-    let notifier = AlarmNotifier::start(&engine.paths, keyring.clone(), previous_scheduler_died)?;
+    let notifier = Notifier::start(&engine.paths, keyring.clone(), previous_scheduler_died)?;
     let (exit_sender, exited_runs) = channel();
     let mut runners = Runners::new(&engine, exit_sender, watcher.path().into());
     runners.sweep()?;
@@ -98,7 +98,7 @@ pub fn main(paths: Paths) -> Result<()> {
             watcher.wait(Some(Instant::now() + Duration::from_millis(100)));
             continue;
         }
-        notifier.send_new_alarms();
+        notifier.send_new();
         // A command that found the lock held relies on this process, so check for work once more after releasing the
         // lock.
         let _ = std::fs::write(&lock_path, "");

@@ -27,11 +27,11 @@ pub(super) enum RunBlob {
 impl RunBlob {
     pub(super) fn all_of(run: &Run) -> Vec<Self> {
         let mut blobs: Vec<Self> = run.steps().iter().copied().map(Self::Change).collect();
-        blobs.extend(run.branches().iter().map(|branch| Self::Change(branch.change)));
+        blobs.extend(run.branches().iter().chain(run.prepared_branch()).map(|branch| Self::Change(branch.change)));
         if let Some(carried) = run.start.carried_change_blob {
             blobs.push(Self::Change(carried));
         }
-        blobs.extend(run.start.listing.map(Self::Plain));
+        blobs.extend([run.start.listing, run.observed.history.pack].into_iter().flatten().map(Self::Plain));
         for resolution in run.resolutions() {
             let versions = resolution.files.iter().map(|file| file.new).chain([resolution.versions.mine]);
             blobs.extend(versions.flatten().map(|version| Self::Plain(version.content)));

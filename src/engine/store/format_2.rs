@@ -286,7 +286,13 @@ mod tests {
             ),
             (
                 json!({ "branch": { "part": part, "name": "fix", "message": null } }),
-                OperationRequest::Branch { selection: selection(), name: "fix".into(), message: None, force: true },
+                OperationRequest::Branch {
+                    selection: selection(),
+                    name: "fix".into(),
+                    message: None,
+                    force: true,
+                    keep_commits: None,
+                },
             ),
         ] {
             let run = migrated(

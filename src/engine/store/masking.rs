@@ -20,12 +20,16 @@ const RUN_SECTIONS: [&str; 7] =
     ["", "/start", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
 
 /// The fields of a run's record that checkrein acts on, as JSON pointers. Every other field is evidence.
-const RUN_DATA: [&str; 14] = [
+const RUN_DATA: [&str; 18] = [
     "/retry",
     "/round",
     "/start/commit",
     "/start/branch",
     "/start/built_on",
+    "/start/continued_branch",
+    "/start/shown_refs",
+    "/observed/history",
+    "/change/prepared_branch",
     "/observed/approved_paths",
     "/observed/pending_cleanups",
     "/change/branches",

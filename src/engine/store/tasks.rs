@@ -9,7 +9,7 @@ use rusqlite::{Row, params};
 
 use super::{Store, from_json, from_name, to_json};
 use crate::domain::queue::SchedulingInfo;
-use crate::domain::task::{Task, TaskKey, TaskSpec, TaskState};
+use crate::domain::task::{Submitter, Task, TaskKey, TaskSpec, TaskState};
 use crate::error::{Error, Result};
 
 impl Store {
@@ -37,6 +37,16 @@ impl Store {
 
     pub fn set_spec(&self, key: TaskKey, spec: &TaskSpec) -> Result<()> {
         self.execute("UPDATE tasks SET contract = ? WHERE key = ?", params![to_json(spec)?, key]).map(drop)
+    }
+
+    pub fn set_submitter(&self, key: TaskKey, submitter: &Submitter) -> Result<()> {
+        self.execute("UPDATE tasks SET submitter = ? WHERE key = ?", params![to_json(submitter)?, key]).map(drop)
+    }
+
+    /// Returns the id of a task of `project` that was made from the issue at `url`, if there is one.
+    pub fn task_for_issue(&self, project: &Path, url: &str) -> Result<Option<String>> {
+        let sql = "SELECT id FROM tasks WHERE project = ? AND contract ->> '$.issue.url' = ? ORDER BY key LIMIT 1";
+        Ok(self.rows(sql, [&project.to_string_lossy(), url], |row| row.get(0))?.pop())
     }
 
     pub fn set_scheduling(&self, key: TaskKey, scheduling: &SchedulingInfo) -> Result<()> {

@@ -16,6 +16,8 @@ use crate::domain::round::features::{self, FeatureList};
 use crate::domain::task::{Submitter, Task, TaskKey, TaskSpec, TaskState};
 use crate::engine::agents::keys::{self, TaskSecrets};
 use crate::engine::agents::{AgentLookup, AgentResolver, Consent};
+use crate::engine::forge::client;
+use crate::engine::ipc::keys::Secrets;
 use crate::engine::ipc::spawn;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::setup::doctor;
@@ -79,7 +81,8 @@ pub fn add_along_with(
             .spawn_scoped(scope, || spawn::expect_work(paths));
         (submitter::for_project(project), starting.ok().and_then(|thread| thread.join().ok()))
     });
-    let identity = identity?;
+    let mut identity = identity?;
+    let forge_secrets = client::capture_environment(library, &mut identity)?;
     let resolver = AgentResolver { paths, library, consent };
     let mut ready = Vec::new();
     for mut draft in expanded {
@@ -109,7 +112,7 @@ pub fn add_along_with(
         also()?;
         let mut added = Vec::new();
         for (lookup, draft, submitter) in ready {
-            added.push(insert(store, project, draft, submitter, lookup, keys)?);
+            added.push(insert(store, project, draft, submitter, lookup, &forge_secrets, keys)?);
         }
         link_predecessors(store, &mut added)?;
         candidates::link(store, &mut added.iter_mut().map(|added| &mut added.task).collect::<Vec<_>>())?;
@@ -159,6 +162,7 @@ fn insert(
     draft: TaskDraft,
     mut submitter: Submitter,
     lookup: Result<AgentLookup>,
+    forge_secrets: &Secrets,
     keys: &mut TaskSecrets,
 ) -> Result<AddedTask> {
     let TaskDraft { naming, spec, role, .. } = draft;
@@ -208,9 +212,10 @@ fn insert(
         scheduling,
         retry: None,
     };
-    let secrets = lookup.assign_to(&mut task);
+    let mut secrets = lookup.assign_to(&mut task);
+    secrets.extend(forge_secrets.clone());
     task.key = store.insert_task(&task)?;
-    if let Some(secrets) = secrets {
+    if !secrets.is_empty() {
         keys.push((task.key, secrets));
     }
     Ok(AddedTask { task, is_new: true })

@@ -6,13 +6,18 @@ use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
 use crate::config::{role, toolchains};
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
+use crate::domain::forge::Feedback;
 use crate::domain::run::{LandOptions, Phase, RetryRequest, Run};
 use crate::domain::task::{Task, TaskKey, TaskState, attempts};
 use crate::engine::agents::{AgentResolver, Consent, keys, route};
+use crate::engine::branches::remote::UserSession;
+use crate::engine::branches::tip::BranchTips;
+use crate::engine::forge::{client, pull_requests};
 use crate::engine::{Engine, rounds};
 use crate::error::{Error, Result};
 use crate::logging;
 use crate::policy::environment;
+use crate::workspace::git::history::GitHistory;
 
 /// The options of a retry. `message` is passed on to the agent, with the user's comments on the change.
 #[derive(Default)]
@@ -22,11 +27,14 @@ pub struct RetryOptions {
     pub is_fresh: bool,
     /// For `land --retry`: how the change is to land, and the tasks that go first.
     pub landing: Option<(LandOptions, Vec<TaskKey>)>,
+    /// Whether the agent gets the unresolved comments and the failed jobs of the task's pull request.
+    pub with_feedback: bool,
+    /// Whether git and ssh may ask for a password on the terminal, when the task's branch is fetched.
+    pub may_prompt: bool,
 }
 
 /// Queues the task again. A retry keeps the task's goal and checks. The role, the agent and the key are loaded again,
-/// because fixing one of them is the usual reason to retry. Returns a remark for the user about the role, if there is
-/// one.
+/// because fixing one of them is the usual reason to retry. Returns any remarks for the user.
 pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
     let Engine { paths, store } = engine;
     let mut task = target.task.clone();
@@ -62,7 +70,10 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
     task.submitter.log_level = logging::requested_level();
     let lookup = AgentResolver { paths, library: &library, consent }.find(&task.spec, &task.role, &task.submitter)?;
     check_same_route(&task, &lookup.resolved_agent)?;
-    let secrets = lookup.assign_to(&mut task);
+    let mut secrets = lookup.assign_to(&mut task);
+    secrets.extend(client::capture_environment(&library, &mut task.submitter)?);
+    let mut remarks = Vec::from_iter(remark);
+    let feedback = update_branch(engine, target, &options, &mut remarks)?;
 
     keys::queue_with_keys(engine, |keys| {
         let runs = store.runs(task.key)?;
@@ -84,13 +95,46 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
         let (landing, behind) = options.landing.unzip();
         task.scheduling.behind = behind.unwrap_or_default();
         let applied = attempts::count_confirmed(&runs);
-        task.retry = Some(RetryRequest { from: from.map(|run| run.key), message, applied, landing });
-        if let Some(secrets) = secrets {
+        task.retry = Some(RetryRequest { from: from.map(|run| run.key), message, applied, landing, feedback });
+        if !secrets.is_empty() {
             keys.push((task.key, secrets));
         }
         store.requeue(&task)?;
-        Ok(remark)
+        Ok((!remarks.is_empty()).then(|| remarks.join("; ")))
     })
+}
+
+/// Fetches the branch that the retry starts from, if it has been pushed. Returns its feedback if that is wanted.
+fn update_branch(
+    engine: &Engine,
+    Target { task, run, is_exact }: &Target,
+    options: &RetryOptions,
+    remarks: &mut Vec<String>,
+) -> Result<Option<Feedback>> {
+    let runs = engine.store.runs(task.key)?;
+    let from = run.as_ref().filter(|_| *is_exact).or(runs.last()).filter(|_| !options.is_fresh);
+    let Some(branch) = from.and_then(|from| attempts::branch_of_lineage(from, &runs)) else {
+        let hint = format!("`checkrein apply {} --branch NAME --pull-request` makes both", task.id);
+        let error = Error::refused(format!("{} has no branch, and so no pull request", task.id)).hint(hint);
+        return if options.with_feedback { Err(error) } else { Ok(None) };
+    };
+    let fetch = || {
+        let history = GitHistory::open(&task.project, &task.submitter)?;
+        if options.with_feedback || BranchTips::read(&history, &engine.store, task, &branch.name)?.remote.is_some() {
+            UserSession { task, may_prompt: options.may_prompt }.fetch(&history, &engine.store, &branch.name)?;
+        }
+        Result::Ok(())
+    };
+    if let Err(error) = fetch() {
+        remarks
+            .push(format!("the branch {} was not fetched, and may have newer commits: {}", branch.name, error.message));
+    }
+    if !options.with_feedback {
+        return Ok(None);
+    }
+    let (feedback, headline) = pull_requests::feedback(&engine.paths, task, &runs, branch)?;
+    remarks.push(format!("the agent gets the feedback: {headline}"));
+    Ok(Some(feedback))
 }
 
 /// Refuses a retry if the task has used another model address, such as a company's proxy, and this shell no longer

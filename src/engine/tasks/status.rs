@@ -54,12 +54,20 @@ impl TaskStatus {
 
 /// Returns the status of the tasks that `select` returns, all read in one transaction.
 pub fn read_many(engine: &Engine, select: impl FnOnce() -> Result<Vec<Task>>) -> Result<Vec<TaskStatus>> {
+    // This also sends the scheduler any API key that it lacks and that this process's environment has.
+    read_with_missing_keys(engine, keys::offer_missing(engine), select)
+}
+
+/// Does the same as [`read_many`], given the tasks whose keys the scheduler lacks.
+pub fn read_with_missing_keys(
+    engine: &Engine,
+    missing_keys: Vec<(TaskKey, String)>,
+    select: impl FnOnce() -> Result<Vec<Task>>,
+) -> Result<Vec<TaskStatus>> {
     let store = &engine.store;
     let switches = Switches::of(&engine.paths);
     let is_frozen = switches.frozen.is_raised();
     let is_shut_down = switches.shut_down.is_raised();
-    // This also sends the scheduler any API key that it lacks and that this process's environment has.
-    let missing_keys = keys::offer_missing(engine);
     store.read_transaction(|| {
         let tasks = select()?;
         let mut open_gates = store.open_gates()?;

@@ -5,10 +5,13 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use rustix::termios;
+
 use crate::config::project;
 use crate::domain::role::Role;
-use crate::domain::task::{GitSetup, Submitter};
+use crate::domain::task::{GitSetup, Submitter, TaskKey};
 use crate::domain::toolchain::Toolchain;
+use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::policy::{environment, git_settings};
@@ -16,6 +19,9 @@ use crate::workspace::git;
 
 /// The variables that a notify command needs to reach the user's desktop.
 const DESKTOP_VARIABLES: [&str; 4] = ["DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"];
+
+/// The variables by which gpg and ssh-keygen reach the user's agent, besides those of the desktop.
+const SIGNING_VARIABLES: [&str; 4] = ["SSH_AUTH_SOCK", "SSH_ASKPASS", "GNUPGHOME", "PATH"];
 
 const GIT_VARIABLES: [&str; 5] =
     ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"];
@@ -43,6 +49,21 @@ pub fn for_project(project: &Path) -> Result<Submitter> {
         log_level: logging::requested_level(),
         ..Submitter::default()
     })
+}
+
+/// Captures this shell for work on `project` that belongs to no task.
+pub fn for_user(project: &Path) -> Result<Submitter> {
+    Ok(with_environment(&for_project(project)?, &Role::default(), &[]))
+}
+
+/// Stores with the task how this shell reaches the user's signing key, for the runner that is about to make a commit.
+pub fn refresh_signing(store: &Store, task: TaskKey) -> Result<()> {
+    let mut signing = variables(&[&SIGNING_VARIABLES[..], &DESKTOP_VARIABLES].concat());
+    // gpg may ask for a passphrase on the terminal, unless the console is drawing there.
+    if termios::tcgetattr(std::io::stdin()).is_ok_and(|modes| modes.local_modes.contains(termios::LocalModes::ICANON)) {
+        signing.extend(variables(&["GPG_TTY", "TERM"]));
+    }
+    store.set_submitter(task, &Submitter { signing, ..store.task(task)?.submitter })
 }
 
 struct GitSetting {
@@ -93,7 +114,7 @@ fn global_file(project: &Path, setting: Option<String>, default: &str) -> Result
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-fn variables(names: &[&str]) -> BTreeMap<String, String> {
+pub fn variables(names: &[&str]) -> BTreeMap<String, String> {
     names.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?))).collect()
 }
 

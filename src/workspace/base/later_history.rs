@@ -25,8 +25,9 @@ const KEPT_WORK_TREE_FILES: [&str; 2] = ["index", "info/sparse-checkout"];
 /// Where the history of the project's own repository ends.
 #[derive(Clone, Copy)]
 pub enum HistoryEnd<'a> {
-    /// The base was rewound to this commit, and HEAD is detached there.
-    Rewound(&'a str),
+    /// The base was rewound to `commit`, and HEAD is detached there. `shown_refs` are other branches to keep, each as
+    /// its full name and its tip.
+    Rewound { commit: &'a str, shown_refs: &'a [(String, String)] },
     /// The base is the working tree, whose HEAD is at this commit, if it has one.
     WorkingTree(Option<&'a str>),
 }
@@ -110,11 +111,13 @@ impl Base {
             nested_head = GitHistory::of(repository.clone()).resolve_commit("HEAD");
             HistoryEnd::WorkingTree(nested_head.as_deref())
         };
-        let commit = match end {
-            HistoryEnd::Rewound(commit) => Some(commit),
-            HistoryEnd::WorkingTree(commit) => commit,
+        let past = match end {
+            HistoryEnd::Rewound { commit, shown_refs } => {
+                PastHistory { repository: &repository, commit: Some(commit), shown_refs }
+            }
+            HistoryEnd::WorkingTree(commit) => PastHistory { repository: &repository, commit, shown_refs: &[] },
         };
-        let past = PastHistory { repository: &repository, commit };
+        let commit = past.commit;
         let refs = past.refs()?;
 
         let mut subsets =
@@ -144,7 +147,7 @@ impl Base {
             files.insert("shallow", shallow.into());
         }
         let branch = match end {
-            HistoryEnd::Rewound(_) => None,
+            HistoryEnd::Rewound { .. } => None,
             HistoryEnd::WorkingTree(_) => past.current_branch()?,
         };
         let mut ids: BTreeMap<&[u8], &str> = refs.iter().map(|git_ref| (&git_ref.name[..], &*git_ref.id)).collect();

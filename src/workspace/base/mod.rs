@@ -12,6 +12,7 @@ pub mod manifest;
 pub mod rewind;
 pub mod scan;
 pub mod shared;
+mod unwritable;
 
 use std::collections::HashSet;
 use std::fs;

@@ -66,7 +66,9 @@ impl Base {
         // plain file.
         let dot_git = RelPath::new(".git");
         if base_files.contains_key(&dot_git.join("HEAD")) {
-            let index = checkout.index(&hidden.into_iter().map(|(path, _)| path).collect::<Vec<_>>())?;
+            let skipped =
+                hidden.into_iter().map(|(path, _)| path).chain(entries.keys().filter(|path| is_reserved(path)));
+            let index = checkout.index(&skipped.collect::<Vec<_>>())?;
             let mut git_files = vec![("index", index)];
             if !self.manifest.directories.contains(&dot_git.join("reftable")) {
                 git_files.push(("HEAD", format!("{commit}\n").into_bytes()));
@@ -85,6 +87,29 @@ impl Base {
         files.sort_by(|a, b| a.path.cmp(&b.path));
         self.add_change(project, holder, &Change::from_files(files), &blobs)
             .cannot(format_args!("check out the commit {commit:.10}"))
+    }
+
+    /// Makes the local branch `name` point to `commit`, which this base was rewound to, and checks that branch out.
+    pub fn attach_head(&mut self, project: &Project, holder: BaseHolder, name: &str, commit: &str) -> Result<()> {
+        let dot_git = RelPath::new(".git");
+        // In a reftable, the refs are not plain files.
+        if self.version(&dot_git.join("HEAD")).is_none()
+            || self.version(&dot_git.join("reftable/tables.list")).is_some()
+        {
+            return Ok(());
+        }
+        let mut attach = || {
+            let contents = tempfile::tempdir()?;
+            let blobs = BlobStore::new(contents.path().into());
+            let branch = format!("refs/heads/{name}");
+            let mut files = Vec::new();
+            for (file, text) in [("HEAD", format!("ref: {branch}\n")), (&branch, format!("{commit}\n"))] {
+                let new = Some(FileVersion { kind: FileKind::file(0o644), content: blobs.put(text.as_bytes())? });
+                files.push(FileChange { path: dot_git.join(file), old: None, new });
+            }
+            self.add_change(project, holder, &Change::from_files(files), &blobs)
+        };
+        attach().cannot(format_args!("check out the branch {name}"))
     }
 
     /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.

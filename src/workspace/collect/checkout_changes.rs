@@ -6,14 +6,14 @@ use std::io;
 
 use super::classifier::PathClassifier;
 use super::repository::HostRepository;
-use super::{CollectedChange, Collector, Correction, Corrections, jj, stashed_work};
+use super::{CollectedChange, Collector, Correction, Corrections, jj, stashed_work, submodules};
 use crate::domain::change::{Change, FileChange};
 use crate::domain::path::RelPath;
 use crate::error::is_disk_full;
 use crate::workspace::tree::EntryKind;
 
 const SPARSE_EDIT: &str = "it was changed in a commit, and then left out by a sparse checkout";
-const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved; do that `git mv` yourself";
+const MOVED_SUBMODULE: &str = "it is in a submodule that the run moved without `git mv`";
 
 /// Corrects the change for sparse checkouts, for submodules that were moved or deinitialised, and for stashed work.
 pub(super) fn correct(
@@ -110,8 +110,8 @@ fn drop_jj_sparse_additions(
     Ok(())
 }
 
-/// Marks the files of a moved submodule as impossible to store in a change. A change cannot move a submodule's `.git`,
-/// so applying the move would turn them into ordinary files.
+/// Marks the files of a submodule as impossible to store in a change, if it was moved without telling git. They would
+/// otherwise turn into ordinary files.
 fn correct_moved_submodule(
     repository: &HostRepository<'_>,
     classifier: &PathClassifier<'_>,
@@ -123,7 +123,9 @@ fn correct_moved_submodule(
         return Ok(());
     }
     let added: Vec<_> = change.files.iter().filter(|file| file.old.is_none()).collect();
-    for directory in added.iter().flat_map(|file| file.path.directories()).collect::<BTreeSet<_>>() {
+    let known = submodules::written_gitlinks(classifier.base, classifier.upper)?.unwrap_or_default();
+    let directories: BTreeSet<_> = added.iter().flat_map(|file| file.path.directories()).collect();
+    for directory in directories.into_iter().filter(|directory| !known.keys().any(|path| directory.is_within(path))) {
         let has_moved_there = |path: &RelPath| {
             let source = change.file(path);
             let destination = change.file(&directory.join(repository.relative(path).as_path()));
@@ -146,8 +148,8 @@ fn correct_deinitialised_submodule(
     paths: &BTreeSet<RelPath>,
     corrections: &mut Corrections,
 ) -> io::Result<()> {
-    let submodules = repository.root.directories().chain([repository.root.clone()]);
-    for directory in submodules.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
+    let enclosing = repository.root.directories().chain([repository.root.clone()]);
+    for directory in enclosing.filter(|directory| !directory.is_root() && classifier.base.is_repository(directory)) {
         if classifier.upper.metadata(&directory)?.is_none_or(|metadata| metadata.kind != EntryKind::Directory) {
             continue;
         }

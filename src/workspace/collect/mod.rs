@@ -3,9 +3,11 @@
 mod checkout_changes;
 pub mod classifier;
 mod filtered;
+pub mod history;
 mod jj;
 mod repository;
 mod stashed_work;
+mod submodules;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

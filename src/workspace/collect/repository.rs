@@ -10,9 +10,9 @@ use super::Collector;
 use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::os::process::memory_file;
-use crate::workspace::git::GitRepository;
 use crate::workspace::git::history::{self, GitHistory};
 use crate::workspace::git::index::{self, GitIndex, IndexEntry};
+use crate::workspace::git::{GitRepository, reflog};
 
 /// How long one git command may take. A git filter may download a file, as Git LFS does.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -161,7 +161,7 @@ impl<'a> HostRepository<'a> {
     /// Returns whether the repository has the object `id`. The id may come from the sandbox, so anything but a full hex
     /// id counts as missing.
     pub fn has_object(&self, id: &str) -> io::Result<bool> {
-        if !matches!(id.len(), 40 | 64) || !id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        if !reflog::is_object_id(id) {
             return Ok(false);
         }
         // A partial clone must not ask its remote for every id that it lacks.

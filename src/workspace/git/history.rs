@@ -22,11 +22,13 @@ pub const SUBMODULE_MODE: u32 = 0o160_000;
 pub const SYMLINK_MODE: u32 = 0o120_000;
 
 /// The commits and branches of one repository.
+#[derive(Clone)]
 pub struct GitHistory {
     pub(super) repository: GitRepository,
 }
 
 /// The mode and the object id that a commit has at one path.
+#[derive(Clone, PartialEq)]
 pub struct CommitEntry {
     pub mode: u32,
     pub id: String,
@@ -147,18 +149,6 @@ impl GitHistory {
         Ok(checkout)
     }
 
-    /// Creates a commit object, and returns its id. No branch is moved.
-    pub fn write_commit(&self, tree: &str, parent: &str, message: &str, author: &Submitter) -> Result<String> {
-        let mut git = self.repository.command(None);
-        for (name, value) in [("name", &author.git_name), ("email", &author.git_email)] {
-            if let Some(value) = value {
-                git.arg("-c").arg(format!("user.{name}={value}"));
-            }
-        }
-        git.args(["commit-tree", tree, "-p", parent]);
-        run_with_input(&self.repository, git, message.as_bytes()).cannot("make the commit")
-    }
-
     /// Points `branch` at the commit `to`, with `reason` in the reflog. Fails unless the branch is still at `from`, or
     /// does not exist if `from` is `None`.
     pub fn move_branch(&self, branch: &str, from: Option<&str>, to: &str, reason: &str) -> Result<()> {
@@ -192,6 +182,19 @@ impl TemporaryCheckout<'_> {
     pub fn index(&self, absent: &[&RelPath]) -> Result<Vec<u8>> {
         self.git_with_paths(&["update-index", "--skip-worktree", "-z", "--stdin"], absent)?;
         std::fs::read(self.directory.path().join("index")).cannot("read git's index")
+    }
+
+    /// Sets or removes entries of the index, and returns the id of the resulting tree.
+    pub fn write_tree_with_entries(&self, entries: &[(RelPath, Option<CommitEntry>)]) -> Result<String> {
+        let (written, removed): (Vec<_>, Vec<_>) = entries.iter().partition(|(_, entry)| entry.is_some());
+        let removed: Vec<_> = removed.into_iter().map(|(path, _)| path).collect();
+        self.git_with_paths(&["update-index", "--force-remove", "-z", "--stdin"], &removed)?;
+        let mut lines = Vec::new();
+        for (path, entry) in written.into_iter().filter_map(|(path, entry)| Some((path, entry.as_ref()?))) {
+            lines.extend([format!("{:o} {}\t", entry.mode, entry.id).as_bytes(), path.as_bytes(), b"\0"].concat());
+        }
+        self.git(&["update-index", "-z", "--index-info"], &lines)?;
+        self.git(&["write-tree"], &[])
     }
 
     /// Applies `change` to the index, and returns the id of the resulting tree.

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read};
 
+use super::history::SUBMODULE_MODE;
 use crate::domain::path::RelPath;
 use crate::workspace::tree::{FileMetadata, FileTime};
 
@@ -31,6 +32,8 @@ pub struct IndexEntry {
     pub is_skipped: bool,
     /// Whether the entry stands for a whole directory that a sparse index leaves out. If so, `id` names a tree.
     pub is_directory: bool,
+    /// Whether the entry is a submodule. If so, `id` names its commit.
+    pub is_submodule: bool,
     size: u32,
     pub modified: FileTime,
 }
@@ -104,7 +107,14 @@ pub fn read(file: impl Read, id_bytes: usize, wanted: impl Fn(&RelPath, &IndexEn
 
         let path = RelPath::new(name.strip_suffix(b"/").unwrap_or(&name));
         let modified = (seconds.into(), nanoseconds);
-        let entry = IndexEntry { id: String::new(), is_skipped, is_directory: mode == DIRECTORY_MODE, size, modified };
+        let entry = IndexEntry {
+            id: String::new(),
+            is_skipped,
+            is_directory: mode == DIRECTORY_MODE,
+            is_submodule: mode == SUBMODULE_MODE,
+            size,
+            modified,
+        };
         if wanted(&path, &entry) {
             index.insert(path, IndexEntry { id: id.iter().map(|byte| format!("{byte:02x}")).collect(), ..entry });
         }

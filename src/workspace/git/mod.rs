@@ -1,16 +1,21 @@
 //! Reads the user's git repository, and works out the `.git` that a sandbox gets. The sandbox's `.git` has its own refs
 //! and index, reads the real objects read-only, and has no credentials or hooks.
 
+pub mod branches;
+pub mod commits;
 pub mod conversion;
 pub mod filter_log;
+pub mod graph;
 pub mod head;
 pub mod history;
+pub mod hooks;
 pub mod index;
 pub mod merge_tool;
 pub mod merging;
 mod objects;
-mod operation;
+pub(super) mod operation;
 pub(super) mod past;
+pub mod quarantine;
 pub(super) mod reflog;
 pub mod settings;
 mod subset;
@@ -46,6 +51,8 @@ pub struct GitRepository {
     variables: BTreeMap<String, String>,
     global_settings: Vec<(String, String)>,
     cancel: CancelToken,
+    /// Whether git reads objects from a sandbox, and so gets limits on its time and its output.
+    is_quarantined: bool,
 }
 
 /// The contents of the `.git` directory that a sandbox gets.
@@ -97,6 +104,7 @@ impl GitRepository {
             variables,
             global_settings: submitter.git.settings.clone(),
             cancel: CancelToken::default(),
+            is_quarantined: false,
         })
     }
 
@@ -138,8 +146,7 @@ impl GitRepository {
             text = fs::read_to_string(self.common_dir.join("refs/heads").join(branch)).ok()?;
         }
         let id = text.trim_end();
-        let is_object_id = matches!(id.len(), 40 | 64) && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_object_id.then(|| id.to_owned())
+        reflog::is_object_id(id).then(|| id.to_owned())
     }
 
     /// Returns the `.git` for a sandbox. It is one plain directory, even if the real one belongs to a linked work tree
@@ -159,6 +166,11 @@ impl GitRepository {
     pub(super) fn lfs_stores(&self, cache: &Path) -> Result<Vec<ObjectStore>, String> {
         let storage = take_lfs_storage(&mut self.settings(cache)?);
         Ok(self.lfs_stores_beside(&self.object_stores()?, storage.as_deref()))
+    }
+
+    /// Returns whether the repository's config file names a remote. Reading the file saves starting git.
+    pub fn has_remote(&self) -> bool {
+        fs::read(self.common_dir.join("config")).is_ok_and(|text| String::from_utf8_lossy(&text).contains("[remote "))
     }
 
     /// Returns whether `other` is a work tree of the same repository.
@@ -294,7 +306,12 @@ impl GitRepository {
 
     /// Like [`Self::output`], but returns the output as a file, and takes a timeout.
     pub(super) fn output_file(&self, mut git: Command, timeout: Option<Duration>) -> Result<fs::File, String> {
-        let finished = command::run(&mut git, timeout, &self.cancel).map_err(|error| match error.kind() {
+        let finished = if self.is_quarantined {
+            command::run_with_output_limit(&mut git, Some(quarantine::TIMEOUT), quarantine::MAX_BYTES, &self.cancel)
+        } else {
+            command::run(&mut git, timeout, &self.cancel)
+        };
+        let finished = finished.map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("git cannot be started: {error}"),
             _ => format!("git did not finish: {error}"),
         })?;

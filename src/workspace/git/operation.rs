@@ -10,7 +10,7 @@ use crate::domain::task::Submitter;
 
 /// The files that git keeps in its directory during each operation, with the operation's name. The first that exists
 /// counts.
-const MARKERS: [(&str, &str); 9] = [
+pub const MARKERS: [(&str, &str); 9] = [
     ("rebase-merge", "a rebase"),
     ("rebase-apply/applying", "`git am`"),
     ("rebase-apply", "a rebase"),

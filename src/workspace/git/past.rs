@@ -15,6 +15,8 @@ pub struct PastHistory<'a> {
     pub repository: &'a GitRepository,
     /// This is `None` on a branch that has no commit yet.
     pub commit: Option<&'a str>,
+    /// Other branches that count as part of this history, each as its full name and its tip.
+    pub shown_refs: &'a [(String, String)],
 }
 
 /// A branch or a tag.
@@ -37,7 +39,12 @@ impl PastHistory<'_> {
             let is_annotated = fields.next()? == b"tag";
             Some(GitRef { name: fields.next()?.to_vec(), id, is_annotated })
         };
-        Ok(self.output(git)?.split(|byte| *byte == b'\n').filter_map(parse).collect())
+        let shown = self.shown_refs.iter().map(|(name, id)| GitRef {
+            name: name.clone().into(),
+            id: id.clone(),
+            is_annotated: false,
+        });
+        Ok(self.output(git)?.split(|byte| *byte == b'\n').filter_map(parse).chain(shown).collect())
     }
 
     /// Returns the full name of the branch that is checked out, or `None` if HEAD is detached.
@@ -51,7 +58,9 @@ impl PastHistory<'_> {
     pub fn shallow_commits(&self) -> io::Result<String> {
         let shallow = self.shallow_file()?;
         let Some(commit) = self.commit.filter(|_| !shallow.is_empty()) else { return Ok(String::new()) };
-        let roots = self.output(self.command(&["rev-list", "--max-parents=0", commit, "--"]))?;
+        let mut git = self.command(&["rev-list", "--max-parents=0", commit]);
+        git.args(self.shown_refs.iter().map(|(_, id)| id)).arg("--");
+        let roots = self.output(git)?;
         let roots = String::from_utf8_lossy(&roots);
         let roots: HashSet<_> = roots.lines().collect();
         Ok(shallow.lines().filter(|id| roots.contains(id)).map(|id| format!("{id}\n")).collect())
@@ -72,11 +81,12 @@ impl PastHistory<'_> {
         self.repository.output_file(git, None).map_err(io::Error::other)
     }
 
-    /// Lists the objects that a sandbox needs besides [`Self::objects`]: the tag objects of `refs`, and whatever is
-    /// staged in the file `index`.
+    /// Lists the objects that a sandbox needs besides [`Self::objects`]: the tag objects of `refs`, the other
+    /// branches that it is shown, and whatever is staged in the file `index`.
     pub fn extra_objects(&self, refs: &[GitRef], index: Option<&Path>) -> io::Result<Vec<u8>> {
         let tags = refs.iter().filter(|git_ref| git_ref.is_annotated);
         let mut revisions: String = tags.map(|tag| format!("{}\n", tag.id)).collect();
+        revisions.extend(self.shown_refs.iter().map(|(_, id)| format!("{id}\n")));
         if let Some(commit) = self.commit {
             revisions += &format!("^{commit}\n^{commit}^{{tree}}\n");
         }

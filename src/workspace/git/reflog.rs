@@ -26,14 +26,40 @@ pub fn commit_messages(log: &str, commit_editmsg: &str) -> Vec<String> {
     messages
 }
 
+/// One line of a reflog.
+pub struct ReflogEntry<'a> {
+    pub old: &'a str,
+    pub new: &'a str,
+    pub action: &'a str,
+}
+
+/// Returns the entries of `log`, oldest first. A sandbox writes the log, so a line without two ids is skipped.
+pub fn entries(log: &str) -> impl DoubleEndedIterator<Item = ReflogEntry<'_>> {
+    log.lines().filter_map(|line| {
+        let (ids, action) = line.split_once('\t').unwrap_or((line, ""));
+        let mut ids = ids.split(' ').take(2).filter(|id| is_object_id(id));
+        Some(ReflogEntry { old: ids.next()?, new: ids.next()?, action })
+    })
+}
+
+pub fn is_object_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl ReflogEntry<'_> {
+    /// Returns whether the entry's new commit was made by its action, and did not exist before.
+    pub fn is_new_commit(&self) -> bool {
+        ["commit", "cherry-pick", "revert", "am"].iter().any(|action| self.action.starts_with(action))
+            || ["Merge made", "(pick)", "(continue)"].iter().any(|words| self.action.contains(words))
+    }
+}
+
 /// Returns whether the run made a commit and then moved HEAD away from it, without merging it back in.
 pub fn has_abandoned_commits(log: &str) -> bool {
     let mut parents = HashMap::new();
     let mut made = HashSet::new();
     let mut head = "";
-    for (ids, action) in log.lines().filter_map(|line| line.split_once('\t')) {
-        let mut ids = ids.split(' ');
-        let (Some(old), Some(new)) = (ids.next(), ids.next()) else { continue };
+    for ReflogEntry { old, new, action } in entries(log) {
         if action.starts_with("commit") {
             parents.insert(new, old);
             made.insert(new);

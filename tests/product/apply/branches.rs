@@ -182,11 +182,9 @@ fn a_branch_goes_on_with_its_task_and_its_successors(world: &World) {
     world.shell("git merge -q --no-edit two; sed -i s/first/1/ runs.txt");
     assert_eq!(world.run("third", &["--after", "second"], "touch made")["built_on"], json!([]));
 
-    world.shell("git branch -f one main");
-    assert_contains(
-        world.expect_failure(1, &["apply", "first", "--branch", "one"]),
-        "has changed since checkrein last wrote to it",
-    );
+    // A branch that the user has reset gets the work of the latest run again, if that still fits.
+    world.shell("git branch -f one main^");
+    assert_contains(world.expect_failure(1, &["apply", "first", "--branch", "one"]), "the branch has moved");
 }
 
 fn a_live_session_commits_what_is_new(world: &World) {

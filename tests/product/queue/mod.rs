@@ -8,5 +8,6 @@ pub mod chaos;
 pub mod kill;
 pub mod kill_phases;
 pub mod leases;
+pub mod notifications;
 pub mod recovery;
 pub mod watch;

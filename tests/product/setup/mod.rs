@@ -2,6 +2,7 @@
 
 pub mod bad_input;
 pub mod doctor;
+pub mod forges;
 pub mod init;
 pub mod projects;
 pub mod samples;

@@ -58,6 +58,7 @@ pub fn init(selected_project: Option<&Path>, InitArguments { yes, no_try, dir }:
     for route in &routes {
         session.offer_route(route, yes)?;
     }
+    session.offer_commit_hooks()?;
     let [defaults, role] = session.write()?;
     output::line("")?;
     output::line(format_args!("Wrote {} and {}. Every task here inherits them.", defaults.display(), role.display()))?;
@@ -85,6 +86,23 @@ impl InitSession {
         let list = if is_taken { &mut self.setup.grants } else { &mut self.declined };
         list.extend(offer.grants.iter().cloned());
         Ok(is_taken)
+    }
+
+    fn offer_commit_hooks(&mut self) -> Result<()> {
+        if !self.survey.commit_hooks.is_empty() {
+            let offer = GrantOffer {
+                question: format!(
+                    "Run your commit hooks ({}) when checkrein commits?",
+                    self.survey.commit_hooks.join(", ")
+                ),
+                if_yes: "they run in a sandbox, and one that fails stops the commit".into(),
+                if_no: "they are skipped, and each commit says so".into(),
+                is_safe: true,
+                grants: Vec::new(),
+            };
+            self.setup.runs_commit_hooks = ask(&offer, self.takes_defaults)?;
+        }
+        Ok(())
     }
 
     /// Asks whether to write an agent's route to `config.toml`. That file is for every project, so without a terminal it is

@@ -17,6 +17,7 @@ use crate::domain::event::Event;
 use crate::domain::run::{Ending, Run};
 use crate::engine::actions::ActionDispatcher;
 use crate::engine::approvals::grants::SharedGrants;
+use crate::engine::forge::agent_reads::AgentReads;
 use crate::error::Result;
 use crate::gateway::ledger::Ledger;
 use crate::terminal::live::LiveScreen;
@@ -66,6 +67,7 @@ pub struct MonitorState {
     waiting_stop_hooks: Vec<oneshot::Sender<RunnerReply>>,
     /// How many of the gateway's added messages have been written to the store.
     stored_notices: usize,
+    forge_reads: AgentReads,
 }
 
 /// What the sandbox's session needs to know about the agent to enforce the time budgets.

@@ -26,6 +26,7 @@ impl AgentMonitor<'_> {
     pub fn serve(&mut self, request: AgentRequest, reply: oneshot::Sender<RunnerReply>) -> Result<()> {
         match request {
             AgentRequest::Act(call) => self.actions.start(call, reply),
+            AgentRequest::ReadForge(query) => self.state.forge_reads.ask(self.job, query, reply)?,
             // Without the gateway, nothing else keeps an agent from finishing while its command waits at a gate.
             AgentRequest::Stopping if self.ledger.is_none() && self.filter.holds.is_held() => {
                 self.state.waiting_stop_hooks.retain(|hook| !hook.is_closed());
@@ -90,6 +91,7 @@ impl AgentMonitor<'_> {
             AgentRequest::SentBack(_)
             | AgentRequest::Ask(_)
             | AgentRequest::Permission { .. }
+            | AgentRequest::ReadForge(_)
             | AgentRequest::Act(_) => RunnerReply::Recorded,
         };
         Ok(reply)
@@ -112,6 +114,7 @@ impl AgentMonitor<'_> {
             requestable_tools: requestable.iter().map(|(name, tool)| tool.describe(name)).collect(),
             actions: role.actions.iter().map(|(name, action)| action.describe(name)).collect(),
             propose: role.propose.clone(),
+            can_read_forge: self.job.task.can_read_forge(),
         })
     }
 

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod finish;
+mod history;
 mod settings;
 
 use std::cell::{Cell, OnceCell, RefCell};

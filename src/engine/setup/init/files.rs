@@ -24,6 +24,7 @@ pub struct ProjectSetup {
     pub toolchains: Vec<DetectedToolchain>,
     pub grants: Vec<RoleGrant>,
     pub allows_known_failures: bool,
+    pub runs_commit_hooks: bool,
     /// Whether an earlier call of [`write`] has created the files.
     is_written: bool,
 }
@@ -114,6 +115,9 @@ fn defaults(survey: &ProjectSurvey, setup: &ProjectSetup) -> String {
     ];
     for (key, value) in keys {
         text.extend(value.map(|value| format!("{key} = {}\n", Value::from(value))));
+    }
+    if setup.runs_commit_hooks {
+        text += "commit_hooks = true\n";
     }
     if setup.toolchains.iter().all(|toolchain| toolchain.test.is_none()) {
         text += "\n# Nothing is verified without a check:\n# [[check]]\n# run = \"make test\"\n";

@@ -26,6 +26,7 @@ use crate::engine::tasks::submitter;
 use crate::error::{Error, Result};
 use crate::policy::files::FilePolicy;
 use crate::workspace::git::GitRepository;
+use crate::workspace::git::history::GitHistory;
 use crate::workspace::toolchains::detect::{DetectedToolchain, Detector};
 
 const ROLE_FILE: &str = "roles/coder.toml";
@@ -41,6 +42,8 @@ pub struct ProjectSurvey {
     pub offers: Vec<GrantOffer>,
     /// The routes to a model that the installed agents are configured with, and checkrein is not.
     pub routes: Vec<ImportableRoute>,
+    /// The names of the repository's commit hooks.
+    pub commit_hooks: Vec<&'static str>,
     /// A sentence about each file or look-up that gave no answer.
     pub warnings: Vec<String>,
     /// The role that the project's role starts from.
@@ -119,7 +122,22 @@ pub fn survey(paths: &Paths, library: &DefinitionLibrary, dir: Option<String>) -
     offers.extend(packages::offers(&context, &directory, &alternatives, &mut warnings));
     let agents = installed_agents(paths, library, &context.submitter);
     let routes = importable_routes(paths, library, &agents, &context.submitter, &mut warnings);
-    Ok(ProjectSurvey { alternatives, dir, agents, offers, routes, warnings, inherited: context.inherited })
+    let hooks = GitHistory::open(project, &context.submitter).map_or(Ok(None), |history| history.commit_hooks());
+    let commit_hooks = hooks.unwrap_or_else(|error| {
+        warnings.push(error.one_line());
+        None
+    });
+    let commit_hooks = commit_hooks.map(|hooks| hooks.names).unwrap_or_default();
+    Ok(ProjectSurvey {
+        alternatives,
+        dir,
+        agents,
+        offers,
+        routes,
+        commit_hooks,
+        warnings,
+        inherited: context.inherited,
+    })
 }
 
 /// Returns the best toolchain of each ecosystem that the project uses, to suggest a command. A definition that cannot be
