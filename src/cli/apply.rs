@@ -81,7 +81,9 @@ fn choose_branch(engine: &Engine, target: &Target, arguments: &ApplyArguments) -
     }
     let ApplyArguments { push, pull_request, keep_commits, squash, message, .. } = arguments;
     if branch.is_none() && (*push || *pull_request || *keep_commits || *squash || message.is_some()) {
-        return Err(Error::usage("these flags are for a commit to a branch").hint("name one with --branch NAME"));
+        return Err(
+            Error::usage("the task has no branch yet to commit its change to").hint("name one with --branch NAME")
+        );
     }
     Ok(branch)
 }
@@ -125,7 +127,9 @@ fn wait_with_progress(engine: &Engine, handle: OperationHandle, recheck_reason: 
         if let Some(activity) = run.activity()
             && activity.starts_with("checking")
         {
-            progress.print_once(format!("{recheck_reason}; {activity}"));
+            // The hooks run whether or not anything differs from what was checked.
+            let is_hooks = activity.ends_with("commit hooks");
+            progress.print_once(if is_hooks { activity.into() } else { format!("{recheck_reason}; {activity}") });
         }
         // These lines are only progress. The wait itself reads the store too, and reports a failure.
         for gate in engine.gates_of(run.key).unwrap_or_default() {
@@ -161,11 +165,11 @@ fn finish_branch(
 ) -> Result<String> {
     let written = summarize_written(run, &engine.written_to_branch(run, branch)?);
     run.observed.commit_remarks.iter().for_each(output::notice);
-    let pushed_branch = push.map(|options| engine.push(&target.task, run, options)).transpose()?;
+    let pushed = push.map(|options| engine.push(&target.task, run, options)).transpose()?;
     Ok(format!(
         "committed {}: {written} and read back, to the branch {}",
         target.name(),
-        pushed_branch.as_ref().unwrap_or(branch)
+        pushed.unwrap_or_else(|| branch.to_string())
     ))
 }
 

@@ -128,7 +128,7 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
             if let Some(reason) = operation.refusal() {
                 return Err(Error::refused(reason));
             }
-            return engine.push(&target.task, &run, push).map(|branch| Some(branch.to_string()));
+            return engine.push(&target.task, &run, push).map(Some);
         }
         EngineCommand::Export(Target { task, run, .. }, directory) => {
             let directory = std::path::absolute(&directory).unwrap_or(directory);

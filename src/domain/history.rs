@@ -16,6 +16,10 @@ pub struct AgentHistory {
     pub pack: Option<Digest>,
     pub merged: Vec<MergedCommit>,
     pub submodules: Vec<SubmoduleChange>,
+    /// A git operation of several steps that the agent stopped part way, such as "a rebase". The files then lack the
+    /// commits that were still to come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unfinished: Option<String>,
 }
 
 /// A commit that the agent did not make, and whose work it has merged or built on.
@@ -45,6 +49,7 @@ impl AgentHistory {
         if carried.files.is_empty() {
             return;
         }
+        self.unfinished = self.unfinished.take().or(earlier.unfinished.clone());
         for merged in &earlier.merged {
             if self.merged.iter().all(|own| own.id != merged.id) {
                 self.merged.push(MergedCommit { is_inherited: true, ..merged.clone() });
@@ -60,9 +65,15 @@ impl AgentHistory {
         }
     }
 
-    /// Returns a flag for each submodule, because a diff of files does not show its commit.
+    /// Returns a flag for what a diff of files does not show: an unfinished operation, and the commit of each submodule.
     pub fn flags(&self) -> impl Iterator<Item = ChangeFlag> {
-        self.submodules.iter().map(|submodule| ChangeFlag {
+        let unfinished = self.unfinished.iter().map(|operation| ChangeFlag {
+            path: String::new(),
+            kind: FlagKind::Risky,
+            reason: format!("it stopped in the middle of {operation}, so its files may lack later commits"),
+            blocks_auto_apply: true,
+        });
+        unfinished.chain(self.submodules.iter().map(|submodule| ChangeFlag {
             path: submodule.path.to_string(),
             kind: FlagKind::Risky,
             reason: match (&submodule.old, &submodule.new) {
@@ -71,7 +82,12 @@ impl AgentHistory {
                 (Some(old), Some(new)) => format!("is a submodule, and moves from {old:.10} to {new:.10}"),
             },
             blocks_auto_apply: true,
-        })
+        }))
+    }
+
+    /// Returns whether git may have written conflict markers for the agent to resolve.
+    pub fn has_merged(&self) -> bool {
+        !self.merged.is_empty() || self.unfinished.is_some()
     }
 
     /// Says whose work the change holds besides the agent's, if anybody's.

@@ -135,7 +135,7 @@ impl fmt::Display for Branch {
 
 impl fmt::Display for ChangeFlag {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.kind == FlagKind::Proof {
+        if self.kind == FlagKind::Proof || self.path.is_empty() {
             f.write_str(&self.reason)
         } else {
             write!(f, "{} {}", self.path, self.reason)

@@ -2,7 +2,7 @@
 
 use super::mask::Masker;
 use super::secrets;
-use crate::domain::change::{FileChange, FileKind};
+use crate::domain::change::{FileChange, FileKind, markers};
 use crate::domain::path::RelPath;
 use crate::domain::review::{ChangeFlag, FlagKind};
 
@@ -95,6 +95,10 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
     let is_symlink = file.new.is_some_and(|version| version.kind == FileKind::Link);
     if is_symlink && link_may_escape(file.path.directories().count(), new) {
         flags.push(flag(FlagKind::Link, "is a link that may lead out of the project's files"));
+    }
+
+    if file.old.is_some() && markers::gains_conflict(old, new) {
+        flags.push(flag(FlagKind::Risky, "has the markers of a conflict"));
     }
 
     if file.old.is_some() && is_test_path(&padded_path) {

@@ -80,6 +80,7 @@ fn an_issue_becomes_a_pull_request_that_takes_feedback(world: &World) {
     assert_contains(world.expect_failure(1, &feedback), "no unresolved comment");
     github.state().issues[1]["merged_at"] = "2026-01-02T03:04:05Z".into();
     assert_contains(world.expect_failure(1, &feedback), "#2, is merged");
+    assert_contains(world.checkrein(&["apply", "issue-1", "--push"]), "#2, is merged: --pull-request opens another");
     world.checkrein(&["audit"]);
 }
 

@@ -39,6 +39,16 @@ pub fn has_markers(text: &[u8]) -> bool {
     })
 }
 
+/// Returns whether `new` has more conflicts between markers than `old`, whoever wrote them.
+pub fn gains_conflict(old: &[u8], new: &[u8]) -> bool {
+    let count = |text: &[u8]| {
+        let markers = || text.split_inclusive(|byte| *byte == b'\n').filter_map(marker_of);
+        let labelled = |wanted| markers().filter(|(found, _, label)| *found == wanted && !label.is_empty()).count();
+        labelled(b'<').min(labelled(b'>'))
+    };
+    count(new) > count(old)
+}
+
 /// Returns whether `text` has a line that is any of the markers with `marker_size` characters.
 pub fn has_marker_of_size(text: &[u8], marker_size: usize) -> bool {
     text.split_inclusive(|byte| *byte == b'\n').filter_map(marker_of).any(|(_, size, _)| size == marker_size)

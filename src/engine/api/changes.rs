@@ -112,7 +112,7 @@ impl Engine {
     }
 
     /// Pushes the run's branch, and opens its pull request if one is called for.
-    pub fn push(&self, task: &Task, run: &Run, options: PushOptions) -> Result<Branch> {
+    pub fn push(&self, task: &Task, run: &Run, options: PushOptions) -> Result<String> {
         push::push(self, task, run, options)
     }
 

@@ -153,7 +153,7 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
     job.update(|run| run.set_flags(flags))?;
     if !run.is_forced() {
         let mut objections = verify::role_objections(job, &snapshot.change)?;
-        objections.extend(verify::flaws(job, &run, &snapshot.unstorable, &snapshot.change));
+        objections.extend(verify::flaws(job, &run, &history, &snapshot.unstorable, &snapshot.change));
         if !objections.is_empty() {
             return Err(Error::refused(objections.join("; ")).hint(recheck::failure_hint(&run)));
         }

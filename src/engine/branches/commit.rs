@@ -224,6 +224,11 @@ impl<'a> BranchCommit<'a> {
             else {
                 return Ok(None);
             };
+            if self.tips.is_some() && !history.is_merged(start, parent) {
+                return Err(Error::refused(format!(
+                    "they would bring back the commit {start:.10}, which the branch no longer has"
+                )));
+            }
             let (mut layers, _) = layers::missing_from_branch(job, history, run, None)?;
             layers.push(available.applied_steps.then(&self.change));
             kept.require_tree(&TreeBuilder { made_on: start, ..*builder }.build(start, &layers)?.id)?;
@@ -275,7 +280,13 @@ impl<'a> BranchCommit<'a> {
             HookPlan::Skipped(remark) => self.remarks.push(remark),
             HookPlan::Run(found) => {
                 let messages = &kept.map_or(Ok(vec![message.into()]), KeptCommits::messages)?;
-                let input = HookInput { base: &tree.files, change: &Change::default(), tree: &tree.id, messages };
+                let input = HookInput {
+                    base: &tree.files,
+                    change: &Change::default(),
+                    tree: &tree.id,
+                    branch: Some(self.request.name),
+                    messages,
+                };
                 return hooks::run(self.job, &found, &input).map(Some);
             }
         }

@@ -27,9 +27,10 @@ const OUTPUT_LINES: usize = 12;
 /// The directory in which the script below gets its messages, and leaves its results.
 const EXCHANGE: &str = ".git/checkrein";
 
-/// Stages the tree `$2`, and runs the hooks in the directory `$1` as `git commit` would.
+/// Stages the tree `$2` on the branch `$3`, and runs the hooks in the directory `$1` as `git commit` would.
 const SCRIPT: &str = r#"hooks=$1
 export GIT_INDEX_FILE=.git/index GIT_EDITOR=:
+[ -z "$3" ] || { git update-ref "refs/heads/$3" HEAD && git symbolic-ref HEAD "refs/heads/$3"; } || exit
 git read-tree -m -i "$2" || exit
 git update-index -q --refresh >/dev/null
 hook() {
@@ -61,6 +62,8 @@ pub struct HookInput<'a> {
     pub base: &'a Arc<Base>,
     pub change: &'a Change,
     pub tree: &'a str,
+    /// The branch that gets the commit. Many hooks refuse a protected one, or take a ticket's number from its name.
+    pub branch: Option<&'a str>,
     pub messages: &'a [String],
 }
 
@@ -97,7 +100,13 @@ pub fn run(job: &Job, hooks: &CommitHooks, input: &HookInput<'_>) -> Result<Hook
     let line = format!(
         "cd {} && {}",
         text::command_line(&[job.task.project.to_string_lossy()]),
-        text::command_line(&["sh", &script, &format!("./{}", hooks.directory), input.tree])
+        text::command_line(&[
+            "sh",
+            &script,
+            &format!("./{}", hooks.directory),
+            input.tree,
+            input.branch.unwrap_or_default()
+        ])
     );
     let setup = job.current_spec()?.setup.map(|line| Check::new("setup".into(), line, TIMEOUT));
     for check in setup.into_iter().chain([Check::new("commit hooks".into(), line, TIMEOUT)]) {
@@ -106,8 +115,13 @@ pub fn run(job: &Job, hooks: &CommitHooks, input: &HookInput<'_>) -> Result<Hook
             job.blobs.sync().cannot("store the hooks' output")?;
             let output = text::last_lines(&check_output(&job.blobs, result.output), OUTPUT_LINES);
             let output = output.split_whitespace().collect::<Vec<_>>().join(" ");
+            let fix = if output.contains("commit-msg hook failed") {
+                "give another message with `checkrein apply --branch NAME --message TEXT`"
+            } else {
+                "edit the change or retry the task"
+            };
             return Err(Error::refused(format!("the {} {failure}: {output}", check.name))
-                .hint("nothing was committed: edit the change or retry the task"));
+                .hint(format!("nothing was committed: {fix}")));
         }
     }
     session.end();

@@ -33,6 +33,12 @@ pub fn review(
     tree: &str,
     is_forced: bool,
 ) -> Result<Merges> {
+    if let Some(operation) = agent_history.unfinished.as_ref().filter(|_| !is_forced) {
+        return Err(Error::refused(format!(
+            "it stopped in the middle of {operation}, so its files may lack later commits"
+        ))
+        .hint("retry the task with --fresh, or commit it anyway with --force"));
+    }
     let mut merges = Merges::default();
     for merged in agent_history.merged.iter().filter(|merged| !history.is_merged(&merged.id, parent)) {
         let MergedCommit { id, name, is_inherited } = merged;

@@ -5,7 +5,7 @@ use super::request::PushOptions;
 use super::{start, tip};
 use crate::config::settings::Settings;
 use crate::domain::event::Event;
-use crate::domain::forge::PullRequestState;
+use crate::domain::forge::{PullRequest, PullRequestState};
 use crate::domain::review::{Branch, ChangeFlag, FlagKind};
 use crate::domain::run::Run;
 use crate::domain::task::Task;
@@ -34,8 +34,9 @@ struct BranchPusher<'a> {
     session: UserSession<'a>,
 }
 
-/// Pushes the branch without forcing, then opens its pull request unless it has one. This is safe to repeat.
-pub fn push(engine: &Engine, task: &Task, run: &Run, options: PushOptions) -> Result<Branch> {
+/// Pushes the branch without forcing, then opens its pull request unless it has one. This is safe to repeat. Returns
+/// a description of the branch.
+pub fn push(engine: &Engine, task: &Task, run: &Run, options: PushOptions) -> Result<String> {
     let mut branch =
         run.branch().cloned().ok_or_else(|| Error::refused("the run has not been committed to a branch"))?;
     let history = GitHistory::open(&task.project, &task.submitter)?;
@@ -49,8 +50,11 @@ pub fn push(engine: &Engine, task: &Task, run: &Run, options: PushOptions) -> Re
             let message = format!("{} is pushed, but {}", branch.name, error.message);
             Error { message, ..error }
         })?;
+    } else if let Some(PullRequest { number, state, .. }) = pusher.ended_pull_request(&branch) {
+        branch.pull_request = None;
+        return Ok(format!("{branch}, but its pull request, #{number}, is {state}: --pull-request opens another"));
     }
-    Ok(branch)
+    Ok(branch.to_string())
 }
 
 impl BranchPusher<'_> {
@@ -78,6 +82,14 @@ impl BranchPusher<'_> {
         branch.pushed_to = Some(remote.clone());
         self.record(branch, Event::Pushed { remote, branch: name, commit })?;
         Ok(source)
+    }
+
+    /// Returns the pull request that was opened for the branch, if it has been merged or closed since.
+    fn ended_pull_request(&self, branch: &Branch) -> Option<PullRequest> {
+        branch.pull_request.as_ref()?;
+        // The push has succeeded, and it needs no forge. So a forge that cannot be read is not an error.
+        let forge = ForgeClient::for_user(&self.engine.paths, &self.task.project).ok()?;
+        pull_requests::of_task(&forge, self.task, branch).ok()?.filter(|found| found.state != PullRequestState::Open)
     }
 
     /// Returns the flag of a secret in the work of this run, or of an earlier one that has not been pushed.

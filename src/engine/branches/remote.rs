@@ -11,6 +11,8 @@ use crate::secrets::masker;
 use crate::terminal::plain::PlainText;
 use crate::workspace::git::history::GitHistory;
 
+const ERROR_LINES: usize = 12;
+
 /// The session of the command or the console, in one task's project.
 pub struct UserSession<'a> {
     pub task: &'a Task,
@@ -69,7 +71,9 @@ impl UserSession<'_> {
         if finished.status.success() {
             Ok(String::from_utf8_lossy(&finished.stdout).trim().to_owned())
         } else {
-            Err(Error::refused(one_line(&masker().mask_text(&PlainText::convert(&finished.stderr)))))
+            // A pre-push hook that fails may have said why on the standard output.
+            let printed = PlainText::convert(&[finished.stdout, finished.stderr].concat());
+            Err(Error::refused(one_line(&masker().mask_text(&text::last_lines(&printed, ERROR_LINES)))))
         }
     }
 

@@ -90,5 +90,10 @@ pub fn usual_branch(engine: &Engine, Target { task, run, .. }: &Target) -> Resul
     let runs = engine.store.runs(task.key)?;
     let own = run.as_ref().and_then(|run| attempts::branch_of_lineage(run, &runs)).map(|branch| branch.name.clone());
     let began_on = run.as_ref().and_then(|run| run.start.from_branch.clone());
-    Ok(own.or(task.spec.issue.as_ref().map(|_| task.id.clone())).or(began_on))
+    let chosen = own.or(task.spec.issue.as_ref().map(|_| task.id.clone())).or(began_on);
+    let Some(checked_out) = run.as_ref().and_then(|run| run.start.branch.clone()).filter(|_| chosen.is_none()) else {
+        return Ok(chosen);
+    };
+    let defaults = GitHistory::open(&task.project, &task.submitter)?.default_branches()?;
+    Ok(Some(checked_out).filter(|name| !defaults.contains(name)))
 }

@@ -58,7 +58,7 @@ pub fn of_run(job: &Job, history: &Result<GitHistory>) -> Result<Option<StartCom
 }
 
 /// Returns the default branches, and those that the developer's own words name, so that the agent can merge them. A
-/// branch that has `commit` is left out, because it holds what came later.
+/// branch that has `commit` holds what came later, so it is left out unless those words name it and ask for a merge.
 fn branches_to_merge(
     history: &GitHistory,
     task: &Task,
@@ -72,11 +72,18 @@ fn branches_to_merge(
     let defaults = history.default_branches()?;
     let mut branches = history.branches()?;
     branches.retain(|(branch, tip)| {
-        let is_wanted =
-            defaults.contains(&branch.name) || words.iter().any(|words| text::contains_word(words, &branch.name));
-        is_wanted && !history.is_merged(commit, tip) && !history.is_merged(tip, commit)
+        let naming: Vec<_> = words.iter().filter(|words| text::contains_word(words, &branch.name)).collect();
+        let is_wanted = defaults.contains(&branch.name) || !naming.is_empty();
+        is_wanted
+            && !history.is_merged(tip, commit)
+            && (naming.into_iter().any(|words| asks_for_merge(words)) || !history.is_merged(commit, tip))
     });
     Ok(branches.into_iter().map(|(branch, tip)| (branch.full_name(), tip)).collect())
+}
+
+fn asks_for_merge(words: &str) -> bool {
+    let words = words.to_lowercase();
+    ["merge", "rebase", "git pull", "up to date", "catch up"].iter().any(|phrase| text::contains_word(&words, phrase))
 }
 
 /// Returns the commit that a new branch starts from. If the run was built on the changes of earlier tasks that are on

@@ -11,7 +11,6 @@ use crate::agent::protocol::RunnerReply;
 use crate::describe::forge;
 use crate::domain::event::Event;
 use crate::domain::forge::{ForgeQuery, PullRequestStatus};
-use crate::domain::review::Branch;
 use crate::domain::run::Run;
 use crate::domain::task::Task;
 use crate::domain::text;
@@ -65,13 +64,13 @@ fn start(job: &Job) -> Result<Sender<Question>> {
     let paths = job.paths.clone();
     let task = job.task.clone();
     let cancel = job.project.cancel.clone();
-    let branch = job.store.runs(task.key)?.iter().rev().find_map(Run::branch).cloned();
+    let runs = job.store.runs(task.key)?;
     let serve = move || {
         for (query, reply) in questions.into_iter().filter(|(_, reply)| !reply.is_closed()) {
             // A token from a variable is lost if the scheduler has been restarted. The forge then says so itself.
             let secrets = keys::fetch(&paths, task.key).unwrap_or_default();
             let forge = ForgeClient::for_runner(&paths, &task.project, &task.submitter, secrets, cancel.clone());
-            let answer = forge.and_then(|forge| answer(&forge, &task, branch.as_ref(), query));
+            let answer = forge.and_then(|forge| answer(&forge, &task, &runs, query));
             let _ = reply.send(match answer {
                 Ok(text) => RunnerReply::Brief(masker().mask_known_only(&text::abridge(&text, MAX_ANSWER_BYTES))),
                 Err(error) => RunnerReply::Refused(format!("on the developer's machine, {}", error.one_line())),
@@ -82,20 +81,20 @@ fn start(job: &Job) -> Result<Sender<Question>> {
     Ok(sender)
 }
 
-fn answer(forge: &ForgeClient, task: &Task, branch: Option<&Branch>, query: ForgeQuery) -> Result<String> {
+fn answer(forge: &ForgeClient, task: &Task, runs: &[Run], query: ForgeQuery) -> Result<String> {
     Ok(match query {
         ForgeQuery::Issue(number) => forge::issue(&issues::read(forge, number)?),
-        ForgeQuery::PullRequest(number) => forge::pull_request(&status(forge, task, branch, number)?),
+        ForgeQuery::PullRequest(number) => forge::pull_request(&status(forge, task, runs, number)?),
         ForgeQuery::FailedLogs(number) => {
-            forge::failed_jobs(&pull_requests::failed_jobs(forge, &status(forge, task, branch, number)?))
+            forge::failed_jobs(&pull_requests::failed_jobs(forge, &status(forge, task, runs, number)?))
         }
         ForgeQuery::JobLog(job) => forge::whole_log(&pull_requests::log(forge, job)?),
     })
 }
 
 /// Reads the pull request with `number`, or else that of the branch which the task has written or begun on.
-fn status(forge: &ForgeClient, task: &Task, branch: Option<&Branch>, number: Option<u64>) -> Result<PullRequestStatus> {
-    let found = match (number, branch) {
+fn status(forge: &ForgeClient, task: &Task, runs: &[Run], number: Option<u64>) -> Result<PullRequestStatus> {
+    let found = match (number, runs.iter().rev().find_map(Run::branch)) {
         (Some(number), _) => Some(pull_requests::read(forge, number)?),
         (None, Some(branch)) => pull_requests::of_task(forge, task, branch)?,
         (None, None) => {
@@ -105,7 +104,8 @@ fn status(forge: &ForgeClient, task: &Task, branch: Option<&Branch>, number: Opt
         }
     };
     let found = found.ok_or_else(|| Error::refused("this task's branch has no pull request").hint("give a number"))?;
-    pull_requests::status(forge, found, &[])
+    // The task's runs have answered comments only on its own pull request.
+    pull_requests::status(forge, found, if number.is_none() { runs } else { &[] })
 }
 
 fn event_of(query: ForgeQuery) -> Event {

@@ -176,11 +176,15 @@ impl CommitStack {
                 base.rewind(&job.project, job.holder, parent, &directory)?;
                 let earlier = index.checked_sub(1).map(|below| self.trees[below].clone()).unwrap_or_default();
                 let change = &self.trees[index].since(&earlier);
-                let output = hooks::run(
-                    job,
-                    found,
-                    &HookInput { base: &Arc::new(base), change, tree: &tree, messages: &[message] },
-                )?;
+                let branch = history.current_branch();
+                let input = HookInput {
+                    base: &Arc::new(base),
+                    change,
+                    tree: &tree,
+                    branch: branch.as_deref(),
+                    messages: &[message],
+                };
+                let output = hooks::run(job, found, &input)?;
                 if let Some(file) = output.edits.files.first() {
                     return Err(Error::refused(format!("the commit hooks change {}", file.path))
                         .hint("land it without --commit, or commit it with `checkrein apply --branch NAME`"));

@@ -61,7 +61,7 @@ pub fn judge(job: &Job, base: &Arc<Base>, mut round: Round) -> Result<()> {
     // With every feature passing there may be nothing left to change.
     let has_work = round.is_initializer() || round.feature.is_some();
     inspection.objections.extend(verdict::contradiction(&run, &round_judge.own, None, has_work));
-    inspection.objections.extend(verify::flaws(job, &run, run.unstorable(), &round_judge.whole));
+    inspection.objections.extend(verify::flaws(job, &run, &run.observed.history, run.unstorable(), &round_judge.whole));
     run.round = Some(round.clone());
 
     // The checks see `progress.md` as it will be if they pass.

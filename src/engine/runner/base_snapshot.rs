@@ -176,7 +176,7 @@ impl<'a> BaseRebuilder<'a> {
     }
 
     /// Leaves the commits after the run's own out of `base`, if `task` must not see them, and checks out the branch that
-    /// the run continues. Returns notes for the run.
+    /// the run continues or begins on. Returns notes for the run.
     fn set_up_history(&self, base: &mut Base, task: &Task, run: &Run) -> Result<Vec<String>> {
         let commit = run.start.commit.as_deref();
         let end = match commit {
@@ -187,7 +187,8 @@ impl<'a> BaseRebuilder<'a> {
         };
         let hide = |end| base.hide_later_history(self.project, self.holder, end, &self.holder.workspace(self.paths));
         let notes = end.map(hide).transpose()?.unwrap_or_default();
-        if let Some((name, commit)) = run.start.continued_branch.as_ref().zip(commit) {
+        if let Some((name, commit)) = run.start.continued_branch.as_ref().or(run.start.from_branch.as_ref()).zip(commit)
+        {
             base.attach_head(self.project, self.holder, name, commit)?;
         }
         if let Some(commit) = commit {

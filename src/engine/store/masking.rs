@@ -20,13 +20,14 @@ const RUN_SECTIONS: [&str; 7] =
     ["", "/start", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
 
 /// The fields of a run's record that checkrein acts on, as JSON pointers. Every other field is evidence.
-const RUN_DATA: [&str; 18] = [
+const RUN_DATA: [&str; 19] = [
     "/retry",
     "/round",
     "/start/commit",
     "/start/branch",
     "/start/built_on",
     "/start/continued_branch",
+    "/start/from_branch",
     "/start/shown_refs",
     "/observed/history",
     "/change/prepared_branch",

@@ -46,7 +46,7 @@ pub fn judge(job: &Job) -> Result<()> {
     if run.edited().is_empty() && run.round.is_none() {
         objections.extend(super::contradiction(job, &run, &whole));
     }
-    objections.extend(super::flaws(job, &run, run.unstorable(), &change));
+    objections.extend(super::flaws(job, &run, &run.observed.history, run.unstorable(), &change));
     let inspection = Inspection { objections, findings };
     if is_verify && let Some(ending) = ending_before_interruption(job, &run) {
         job.update_with_events([Event::Ended { ending, reason: None }], |run| run.restore_ending(ending))?;

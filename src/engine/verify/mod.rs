@@ -14,7 +14,7 @@ pub mod review;
 pub mod selection;
 pub mod trees;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,6 +28,7 @@ use super::{actions, rounds};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateKind, GateRequest};
+use crate::domain::history::AgentHistory;
 use crate::domain::path::RelPath;
 use crate::domain::review::ChangeFlag;
 use crate::domain::role::Decision;
@@ -105,7 +106,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
 
     let run = job.run()?;
     objections.extend(contradiction(job, &run, &change));
-    objections.extend(flaws(job, &run, run.unstorable(), &change));
+    objections.extend(flaws(job, &run, &run.observed.history, run.unstorable(), &change));
     let findings = examination.as_ref().map(|examination| examination.findings().clone()).unwrap_or_default();
     let mut inspection = Inspection { objections, findings };
     if !job.task.role.actions.is_empty() {
@@ -136,14 +137,18 @@ fn require_intact_base(job: &Job) -> Result<Arc<Base>> {
 
 /// Returns the faults that reject a change whatever the role and the checks say: conflict markers, and `unstorable`
 /// paths, which a change cannot hold.
-pub fn flaws(job: &Job, run: &Run, unstorable: &[String], change: &Change) -> Vec<String> {
+pub fn flaws(job: &Job, run: &Run, history: &AgentHistory, unstorable: &[String], change: &Change) -> Vec<String> {
     let mut flaws = Vec::new();
+    let mut marked = BTreeSet::new();
     // Only a later run can have started with conflict markers that checkrein wrote.
     if run.number > 1 {
-        let marked = carry::files_with_markers(change, &job.blobs);
-        if !marked.is_empty() {
-            flaws.push(format!("it left a conflict's markers in {}", text::short_list(&marked)));
-        }
+        marked.extend(carry::files_with_markers(change, &job.blobs));
+    }
+    if history.has_merged() {
+        marked.extend(carry::files_that_gain_conflicts(change, &job.blobs));
+    }
+    if !marked.is_empty() {
+        flaws.push(format!("it left a conflict's markers in {}", text::short_list(&Vec::from_iter(marked))));
     }
     if !unstorable.is_empty() {
         flaws.push(format!("a change cannot hold {}", text::short_list(unstorable)));

@@ -90,7 +90,8 @@ impl HistoryReader<'_> {
         if self.written_text(&dot_git.join("reftable/tables.list"))?.is_some() {
             return Err(Error::refused("the repository keeps its refs in a reftable"));
         }
-        let unfinished = self.unfinished_operation()?;
+        let unfinished = self.unfinished_operation(|marker| marker != "MERGE_HEAD")?;
+        history.unfinished = self.unfinished_operation(operation::has_several_steps)?.map(String::from);
         notes.extend(unfinished.map(|name| format!("it left {name} in progress, which is not carried over")));
         let log = self.written_text(&dot_git.join("logs/HEAD"))?.unwrap_or_default();
         let head = reflog::entries(&log).next_back().map_or(self.start, |entry| entry.new);
@@ -153,9 +154,9 @@ impl HistoryReader<'_> {
         Ok(())
     }
 
-    /// Returns the name of a rebase or the like that the run has begun and not finished.
-    fn unfinished_operation(&self) -> Result<Option<&'static str>> {
-        for (marker, name) in operation::MARKERS.into_iter().filter(|(marker, _)| *marker != "MERGE_HEAD") {
+    /// Returns the name of an operation that the run has begun and not finished, among those whose marker `counts`.
+    fn unfinished_operation(&self, counts: fn(&str) -> bool) -> Result<Option<&'static str>> {
+        for (marker, name) in operation::MARKERS.into_iter().filter(|(marker, _)| counts(marker)) {
             let metadata = self.upper.metadata(&RelPath::new(".git").join(marker)).cannot("read the sandbox's .git")?;
             if metadata.is_some_and(|metadata| metadata.kind != EntryKind::Whiteout) {
                 return Ok(Some(name));

@@ -22,6 +22,11 @@ pub const MARKERS: [(&str, &str); 9] = [
     ("BISECT_LOG", "a bisect"),
 ];
 
+/// Returns whether the operation with this marker goes through several commits, so that it can stop at an early one.
+pub fn has_several_steps(marker: &str) -> bool {
+    marker.starts_with("rebase-") || ["sequencer", "BISECT_LOG"].contains(&marker)
+}
+
 /// An extra marker for repositories whose refs are in a reftable, where `CHERRY_PICK_HEAD` and `REVERT_HEAD` are not
 /// files.
 const REFTABLE_MARKER: (&str, &str) = ("MERGE_MSG", "a cherry-pick or a revert");

@@ -8,6 +8,7 @@ use crate::domain::path::RelPath;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::blobs::BlobStore;
+use crate::workspace::diff;
 
 impl Merger<'_> {
     /// Returns `change` rebased onto `base`. Adds the conflicts to `report`, and the files that had to be dropped
@@ -61,4 +62,13 @@ pub fn files_with_markers<'a>(change: &'a Change, blobs: &BlobStore) -> Vec<&'a 
     // A blob that cannot be read is skipped here. It fails the checks and any apply, which report the cause.
     let is_marked = |version: FileVersion| blobs.get(version.content).is_ok_and(|text| markers::has_markers(&text));
     change.files.iter().filter(|file| file.new.is_some_and(is_marked)).map(|file| &file.path).collect()
+}
+
+/// Returns the existing files to which `change` adds a conflict between markers.
+pub fn files_that_gain_conflicts<'a>(change: &'a Change, blobs: &BlobStore) -> Vec<&'a RelPath> {
+    // As above, a blob that cannot be read is reported elsewhere.
+    let gains = |file: &&FileChange| {
+        file.old.is_some() && diff::contents(file, blobs).is_ok_and(|(old, new)| markers::gains_conflict(&old, &new))
+    };
+    change.files.iter().filter(gains).map(|file| &file.path).collect()
 }

@@ -6,7 +6,10 @@ use crate::support::*;
 as_root_and_as_user!(
     a_merge_keeps_both_parents,
     a_merge_that_drops_work_is_refused,
+    an_unfinished_merge_or_rebase_reaches_no_branch,
+    a_branch_that_is_behind_can_merge_main,
     the_agents_commits_are_kept,
+    a_commit_that_was_pushed_away_stays_away,
     commits_that_hide_something_are_not_kept,
     a_forged_object_does_not_reach_the_repository,
     a_submodule_becomes_a_gitlink,
@@ -74,6 +77,45 @@ fn a_merge_that_drops_work_is_refused(world: &World) {
 
     world.run("tree", &FROM_FEATURE, "git merge -q -m Merge main; touch made");
     assert_contains(world.try_checkrein(&["apply", "tree"]).stderr, "holds the work of main");
+}
+
+fn an_unfinished_merge_or_rebase_reaches_no_branch(world: &World) {
+    diverge(world, "echo main > feature.txt");
+    teammate_pushes(world, "feature", "touch later");
+    world.shell("git fetch -q");
+    let run = world.run("markers", &FROM_FEATURE, "git merge main; git commit -qam Merge");
+    assert_eq!(run["verdict"], "rejected");
+    assert_contains(run.to_string(), "it left a conflict's markers in feature.txt");
+
+    world.run("rebase", &FROM_FEATURE, "git rebase main; echo both > feature.txt");
+    assert_contains(world.expect_failure(1, &["apply", "rebase", "--push"]), "in the middle of a rebase");
+    world.shell("git -C ../remote cat-file -e feature:later");
+
+    let stash = "echo a > notes.txt; git stash -q; echo b > notes.txt; git commit -qam B; git stash pop; true";
+    world.run("stash", &["--check", "true", "--apply", "auto"], stash);
+    assert_contains(world.checkrein(&["show", "stash"]), "notes.txt has the markers of a conflict");
+    assert_eq!(world.shell("git status --short"), "");
+}
+
+fn a_branch_that_is_behind_can_merge_main(world: &World) {
+    share_project(world);
+    world.shell("git merge -q origin/feature; touch later; git add later; git commit -qm Later");
+    world.run("blind", &FROM_FEATURE, "git log --all --format=%s # The fix is on main.");
+    assert!(!world.checkrein(&["log", "blind"]).contains("Later"));
+    world.run("sync", &FROM_FEATURE, "git merge -q main; git branch --show-current");
+    assert_eq!(world.checkrein(&["log", "sync"]), "feature\n");
+    world.checkrein(&["apply", "sync", "--push"]);
+    world.shell("git merge-base --is-ancestor main origin/feature");
+}
+
+fn a_commit_that_was_pushed_away_stays_away(world: &World) {
+    share_project(world);
+    world.run("work", &FROM_FEATURE, TWO_COMMITS);
+    world.shell("cd ../teammate; git reset -q --hard HEAD~; git push -qf origin HEAD:feature");
+    let refusal = world.expect_failure(1, &["apply", "work", "--push", "--keep-commits"]);
+    assert_contains(refusal, "which the branch no longer has");
+    world.checkrein(&["apply", "work", "--push"]);
+    assert_eq!(world.shell("git diff --name-only main origin/feature"), "first\nsecond\n");
 }
 
 const TWO_COMMITS: &str =

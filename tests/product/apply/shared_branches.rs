@@ -43,7 +43,9 @@ fn a_task_adds_to_the_branch_that_it_began_on(world: &World) {
     world.run("checked-out", &CHECKED, "touch checked-out");
     assert_contains(world.expect_failure(1, &["apply", "checked-out", "--branch", "feature"]), "is checked out in");
     world.shell("git switch -q main");
-    world.checkrein(&["apply", "checked-out", "--branch", "feature"]);
+    world.write(".git/hooks/pre-push", "#!/bin/sh\necho Not on a Friday; exit 1\n");
+    world.shell("chmod +x .git/hooks/pre-push");
+    assert_contains(world.expect_failure(1, &["apply", "checked-out", "--push"]), "Not on a Friday");
     assert_eq!(world.shell("git diff --name-only main feature | xargs"), "checked-out feature.txt local remote\n");
 
     world.run("stranger", &CHECKED, "touch stranger");

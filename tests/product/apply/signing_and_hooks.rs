@@ -78,7 +78,11 @@ fn hooks_run_in_a_sandbox_and_can_stop_or_change_a_commit(world: &World) {
         "hooks/pre-commit",
         "for file in $(git diff --cached --name-only -- '*.txt'); do sed -i 's/ *$//' $file; git add $file; done",
     );
-    install_hook(world, "hooks/commit-msg", "grep -q '^fix: ' $1 || exit 1; printf '\\nChecked-by: hook\\n' >> $1");
+    install_hook(
+        world,
+        "hooks/commit-msg",
+        "grep -q '^fix: ' $1 || exit 1; printf '\\nBranch: ' >> $1; git branch --show-current >> $1",
+    );
     world.write(".checkrein/project.toml", "commit_hooks = true");
     world.shell("git add -A; git commit -qm Hooks; git config core.hooksPath hooks; \"$CHECKREIN\" trust --yes");
     let script = format!("echo 'new  ' > new.txt; echo 'touch {} || true' >> hooks/pre-commit", canary.display());
@@ -89,7 +93,7 @@ fn hooks_run_in_a_sandbox_and_can_stop_or_change_a_commit(world: &World) {
     assert_contains(world.try_checkrein(&apply("fix: add it")).stderr, "the commit hooks changed new.txt");
     assert_eq!(
         world.shell("git log -1 --format=%B topic; git show topic:new.txt"),
-        "fix: add it\n\nChecked-by: hook\n\nnew\n"
+        "fix: add it\n\nBranch: topic\n\nnew\n"
     );
     assert_eq!(world.latest_run("work")["rechecks"][0]["passed"], true);
     assert!(!canary.exists());
