@@ -36,6 +36,7 @@ struct RequestToolArguments {
     host: Option<String>,
     port: Option<u16>,
     tool: Option<String>,
+    read: Option<String>,
     reason: String,
 }
 
@@ -118,10 +119,10 @@ fn run_tool(name: &str, arguments: Value) -> Result<String> {
             serde_json::from_value::<AskToolArguments>(arguments).map_err(invalid)?.question,
         )),
         "request" => {
-            let RequestToolArguments { command, write, host, port, tool, reason } =
+            let RequestToolArguments { command, write, host, port, tool, read, reason } =
                 serde_json::from_value(arguments).map_err(invalid)?;
-            let permission = PermissionRequest::one_of(command, write, host, port, tool)
-                .ok_or_else(|| Error::usage("give one of command, write, host, port and tool"))?;
+            let permission = PermissionRequest::one_of(command, write, host, port, tool, read)
+                .ok_or_else(|| Error::usage("give one of command, write, host, port, tool and read"))?;
             send_for_text(&AgentRequest::Permission { permission, reason })
         }
         "issue" | "pr" | "ci" => {
@@ -165,6 +166,7 @@ fn tool_definitions() -> Vec<Tool> {
         "host": text("A host to reach"),
         "port": { "type": "integer", "description": "A port on the user's localhost" },
         "tool": text("The name of one of the user's tools"),
+        "read": text("The absolute path of a file on the user's machine"),
         "reason": text("Why the task needs it"),
     });
     let mut tools = vec![

@@ -57,6 +57,8 @@ pub enum AgentRequest {
     Recall(String),
     /// Asks for an issue, a pull request or a CI log.
     ReadForge(ForgeQuery),
+    /// Takes the messages that wait for the agent.
+    Messages,
 }
 
 /// The runner's reply to an agent's request.
@@ -148,6 +150,7 @@ impl AgentRequest {
             Self::Report(report) => report.validation_error(),
             Self::Brief
             | Self::Checks
+            | Self::Messages
             | Self::Passed
             | Self::Stopping
             | Self::SentBack(_)

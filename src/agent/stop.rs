@@ -1,5 +1,5 @@
 //! The stop hook: a command that a headless agent runs when it is about to stop. If the work is unfinished, the hook
-//! sends the agent back to it, but only once.
+//! sends the agent back to it, but only once. It also delivers the messages that the agent has not been given.
 
 use super::check;
 use super::protocol::{AgentRequest, RunnerReply, StopHookPlan};
@@ -8,6 +8,10 @@ use crate::error::Result;
 
 /// Returns the message for an agent that should keep working, or `None` if it may stop.
 pub fn reason_to_continue() -> Result<Option<String>> {
+    let messages = super::send_for_text(&AgentRequest::Messages)?;
+    if !messages.is_empty() {
+        return Ok(Some(messages));
+    }
     let RunnerReply::Stopping(Some(StopHookPlan { owes_report, checks, mut remarks })) =
         super::send(&AgentRequest::Stopping)?
     else {

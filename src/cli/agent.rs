@@ -27,9 +27,17 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             AgentRequest::Report(AgentReport { ending, summary, reason, next })
         }
         AgentCommand::Ask { question } => AgentRequest::Ask(question.join(" ")),
-        AgentCommand::Request { permission: PermissionArguments { command, write, host, port, tool }, reason } => {
-            let Some(permission) = PermissionRequest::one_of(command, write, host, port, tool) else {
-                return Err(Error::usage("name the permission with --command, --write, --host, --port or --tool"));
+        AgentCommand::Request {
+            permission: PermissionArguments { command, write, host, port, tool, read },
+            reason,
+        } => {
+            let read =
+                read.map(std::path::absolute).transpose().map_err(|error| Error::usage(format!("--read: {error}")))?;
+            let read = read.map(|path| path.to_string_lossy().into_owned());
+            let Some(permission) = PermissionRequest::one_of(command, write, host, port, tool, read) else {
+                return Err(Error::usage(
+                    "name the permission with --command, --write, --host, --port, --tool or --read",
+                ));
             };
             AgentRequest::Permission { permission, reason }
         }
@@ -40,6 +48,7 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
         AgentCommand::Act { name, request_id, arguments } => {
             return request_action(NamedCall { name, request_id, args: parse_named_arguments(&arguments)? });
         }
+        AgentCommand::Messages { hook } => return print_messages(hook).map(|()| ExitCode::SUCCESS),
         AgentCommand::Check => return print_outcome(agent::check::run_task_checks()?),
         AgentCommand::Tool { name, arguments } => {
             let call = NamedCall { name, request_id: None, args: parse_named_arguments(&arguments)? };
@@ -82,6 +91,18 @@ fn request_action(call: NamedCall) -> Result<ExitCode> {
             Ok(ExitCode::FAILURE)
         }
         Err(error) => Err(error),
+    }
+}
+
+/// Prints the messages that wait for the agent. With `hook`, they are printed as the result of a hook for that event.
+fn print_messages(hook: Option<String>) -> Result<()> {
+    let messages = agent::send_for_text(&AgentRequest::Messages)?;
+    match hook {
+        _ if messages.is_empty() => Ok(()),
+        Some(event) => output::json_line(
+            &json!({ "hookSpecificOutput": { "hookEventName": event, "additionalContext": messages } }),
+        ),
+        None => print_reply(&messages),
     }
 }
 

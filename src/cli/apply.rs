@@ -89,7 +89,12 @@ fn choose_branch(engine: &Engine, target: &Target, arguments: &ApplyArguments) -
 }
 
 /// Has the user resolve each conflict of the change. Each resolution is stored at once, so none is asked for twice.
-fn resolve_conflicts(engine: &Engine, target: &Target, selection: &ChangeSelection, wants_tool: bool) -> Result<()> {
+pub(super) fn resolve_conflicts(
+    engine: &Engine,
+    target: &Target,
+    selection: &ChangeSelection,
+    wants_tool: bool,
+) -> Result<()> {
     // The resolutions must go to this same run, even if the task starts another while the editor is open.
     let target = &Target { is_exact: true, ..target.clone() };
     for OpenConflict { conflict, text, earlier_text } in engine.conflicts(target, selection)? {

@@ -13,6 +13,7 @@ mod gates;
 mod json;
 mod land;
 mod lessons;
+mod live;
 mod notes;
 mod output;
 mod setup;
@@ -123,7 +124,10 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             )
         }
         Command::Add(task) => add::add(&open_context()?, &task),
-        Command::List { json } => list::list(&open_context()?, json),
+        Command::List(arguments) => list::list(&open_context()?, &arguments),
+        Command::Sync(arguments) => live::sync(&open_context()?, &arguments),
+        Command::Say(arguments) => live::say(&open_context()?, &arguments),
+        Command::Port(arguments) => live::port(&open_context()?, &arguments),
         Command::Show { target, json } => show::show(&open_context()?, &target, json),
         Command::Events { target, json } => events::events(&open_context()?, &target, json),
         Command::Log { target, follow, json } => log::log(&open_context()?, &target, follow, json),
@@ -188,9 +192,9 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
             let options = RetryOptions {
                 message,
                 is_fresh: fresh,
-                landing: None,
                 with_feedback: feedback,
                 may_prompt: output::can_ask(),
+                ..RetryOptions::default()
             };
             retry::retry(&open_context()?, &target, options, json)
         }

@@ -33,6 +33,10 @@ pub enum ConsoleAction {
     OpenAgent,
     PickAgent,
     Type,
+    Sync,
+    AutoSync,
+    Port,
+    TakeOver,
     Apply,
     MarkTask,
     Land,
@@ -117,7 +121,7 @@ const fn bind(
 
 /// Every action, under the headings of the help.
 #[rustfmt::skip]
-pub static ACTION_TABLE: [(&str, &[KeyBinding]); 9] = {
+pub static ACTION_TABLE: [(&str, &[KeyBinding]); 10] = {
     use {ConsoleAction::*, KeyContext::{Anywhere, Checks, Diff, Group, History, Terminal}};
     [
         ("Moving", &[
@@ -150,7 +154,7 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 9] = {
             bind(New, "new", "c", Anywhere, "new task", "add a new task"),
             bind(OpenAgent, "open-agent", "o", Anywhere, "open agent", "open an agent, now"),
             bind(PickAgent, "pick-agent", "O", Anywhere, "choose agent", "choose an agent to open"),
-            bind(Type, "type", "i", Anywhere, "type", "type into it, until Ctrl-]"),
+            bind(Type, "type", "i", Anywhere, "type", "type into it, or message it"),
             bind(Apply, "apply", "a", Anywhere, "apply", "apply it, or what is marked"),
             bind(MarkTask, "mark-task", "M", Anywhere, "mark", "mark the task to land"),
             bind(Land, "land", "L", Anywhere, "land", "land the marked tasks, or all"),
@@ -168,6 +172,12 @@ pub static ACTION_TABLE: [(&str, &[KeyBinding]); 9] = {
             bind(Export, "export", "E", Anywhere, "export", "export its evidence"),
             bind(Audit, "audit", "V", Anywhere, "audit", "audit its evidence"),
             bind(Copy, "copy", "C", Anywhere, "copy", "copy what is shown"),
+        ]),
+        ("Beside an agent", &[
+            bind(Sync, "sync", "U", Anywhere, "sync", "merge your files into its own"),
+            bind(AutoSync, "auto-sync", "", Anywhere, "auto sync", "sync whenever it waits, or not"),
+            bind(Port, "port", "w", Anywhere, "publish", "publish a port, or close it"),
+            bind(TakeOver, "take-over", "I", Anywhere, "take over", "go on in the agent's own TUI"),
         ]),
         ("A diff", &[
             bind(NextFile, "next-file", "]", Diff, "next file", "next file"),

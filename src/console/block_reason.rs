@@ -8,7 +8,8 @@ use crate::domain::run::{Phase, Run};
 use crate::domain::task::TaskState;
 use crate::engine::{
     can_apply_while_live, require_appliable, require_branchable, require_editable, require_evidence, require_landable,
-    require_undecided_change, require_verifiable, retry_refusal, run_in_review, unresolved_action,
+    require_syncable, require_undecided_change, require_verifiable, retry_refusal, run_in_review, takeover_refusal,
+    unresolved_action,
 };
 use crate::policy::queue::admission::AdmissionState;
 
@@ -101,6 +102,10 @@ impl ConsoleAction {
                 | Self::EarlierRun
                 | Self::LaterRun
                 | Self::Type
+                | Self::Sync
+                | Self::AutoSync
+                | Self::Port
+                | Self::TakeOver
                 | Self::Apply
                 | Self::MarkTask
                 | Self::Force
@@ -147,6 +152,12 @@ impl ConsoleAction {
                     "it is not running, so there is nothing to type into",
                 )
             }
+            Self::Sync => require_syncable(task, run).err().map(|error| error.message),
+            Self::AutoSync => Self::Sync.task_block_reason(state).or_else(|| {
+                blocked_unless(task.spec.interactive, "it is not interactive, so it never waits for input")
+            }),
+            Self::Port => blocked_unless(!state.ports().is_empty(), "it listens on no port"),
+            Self::TakeOver => takeover_refusal(task, &status.runs).map(|error| error.message),
             Self::Apply | Self::Force => require_appliable(task, run).err().map(|error| error.message),
             Self::MarkTask => require_landable(task, run).err().map(|error| error.message),
             Self::Discard => require_undecided_change(task, run).err().map(|error| error.message),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 
+use super::paste::{self, PasteCommand};
 use super::state::form::TaskInput;
 use super::state::modes::LandDialog;
 use super::state::{ConsoleMessage, MessageSender};
@@ -12,7 +13,7 @@ use crate::config::library::DefinitionLibrary;
 use crate::config::project;
 use crate::config::task::{self, TaskFlags, TaskNaming};
 use crate::domain::action::ActionId;
-use crate::domain::change::conflict::Conflict;
+use crate::domain::change::conflict::{CONFLICT_REFUSAL, Conflict};
 use crate::domain::gate::{GateAnswer, GateId};
 use crate::domain::review::{ChangeSelection, DraftReview};
 use crate::domain::run::{LandOptions, Run, RunKey};
@@ -63,6 +64,14 @@ pub enum EngineCommand {
     /// Pauses a run, or resumes it if the value is false.
     SetPaused(Target, bool),
     ResumeAll,
+    /// Syncs a live run, after recording how the user has resolved its conflicts, if they have.
+    Sync(Target, Vec<(Conflict, ConflictChoice)>),
+    SetAutoSync(Target, bool),
+    Say(Target, String),
+    /// Publishes a port of a live run, or closes it if the value is false.
+    SetPublished(Target, u16, bool),
+    TakeOver(Target),
+    Paste(Target, PasteCommand),
 }
 
 /// A task that is about to be added, with the project's `.checkrein/` files as they were when it was read.
@@ -83,12 +92,20 @@ pub fn serve(engine: &Engine, commands: &Receiver<EngineCommand>, messages: &Mes
                     | EngineCommand::Audit(_)
                     | EngineCommand::Kill(_)
                     | EngineCommand::Retry(..)
+                    | EngineCommand::Sync(..)
+                    | EngineCommand::TakeOver(_)
+                    | EngineCommand::Paste(..)
                     | EngineCommand::Branch(_, BranchOptions { push: Some(_), .. })
             ) {
                 let paths = engine.paths().clone();
                 let work = move || {
-                    let outcome = Engine::open(paths).and_then(|engine| execute(&engine, command, messages));
-                    let _ = messages.send(ConsoleMessage::Outcome(outcome));
+                    let is_paste = matches!(command, EngineCommand::Paste(..));
+                    let _ = messages.send(match Engine::open(paths) {
+                        Ok(engine) => ConsoleMessage::Outcome(execute(&engine, command, messages)),
+                        // The user's input is held back until the paste is answered.
+                        Err(error) if is_paste => ConsoleMessage::Paste(Err(error)),
+                        Err(error) => ConsoleMessage::Outcome(Err(error)),
+                    });
                 };
                 let started = std::thread::Builder::new().name("slow-command".into()).spawn_scoped(scope, work);
                 if let Err(error) = started.cannot("start a thread for the command") {
@@ -156,8 +173,49 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         EngineCommand::Kill(target) => engine.kill(&target),
         EngineCommand::SetPaused(target, paused) => engine.set_paused(&target, paused),
         EngineCommand::ResumeAll => engine.controls().resume_all(),
+        EngineCommand::Sync(target, choices) => return sync(engine, target, choices, messages),
+        EngineCommand::SetAutoSync(target, is_on) => {
+            engine.set_auto_sync(&target, is_on)?;
+            let what = if is_on { "now syncs whenever its agent waits for input" } else { "no longer syncs by itself" };
+            return Ok(Some(format!("{} {what}", target.task.id)));
+        }
+        EngineCommand::Say(target, text) => return engine.say(&target, &text).map(Some),
+        EngineCommand::SetPublished(target, port, true) => {
+            return Ok(Some(engine.publish_port(&target, port)?.to_string()));
+        }
+        EngineCommand::SetPublished(target, port, false) => return engine.close_port(&target, port).map(Some),
+        EngineCommand::TakeOver(target) => {
+            let queued =
+                engine.retry(&target, RetryOptions { is_takeover: true, ..RetryOptions::default() }, &|_| false);
+            let _ = messages.send(ConsoleMessage::Opened(queued.map(|_| target.task.key)));
+            Ok(())
+        }
+        EngineCommand::Paste(target, command) => {
+            let _ = messages.send(ConsoleMessage::Paste(paste::execute(engine, &target, command)));
+            Ok(())
+        }
     }
     .map(|()| None)
+}
+
+/// Records the resolutions and syncs. A conflict is sent to the console, which opens it for the user.
+fn sync(
+    engine: &Engine,
+    target: Target,
+    choices: Vec<(Conflict, ConflictChoice)>,
+    messages: &MessageSender,
+) -> Result<Option<String>> {
+    for (conflict, choice) in choices {
+        engine.resolve_conflict(&target, &conflict, choice)?;
+    }
+    match engine.sync(&target) {
+        Ok(summary) => Ok(Some(format!("synced {}: {summary}", target.task.id))),
+        Err(error) if error.message.starts_with(CONFLICT_REFUSAL) => {
+            let _ = messages.send(ConsoleMessage::SyncConflict(Box::new(target)));
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 /// Records the resolutions and applies the change. If it can, it takes the merge queue, which keeps the order in which

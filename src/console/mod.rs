@@ -9,6 +9,7 @@ mod board;
 mod commands;
 mod event_loop;
 mod keymap;
+mod paste;
 mod pull_requests;
 mod reading;
 pub mod shell;
@@ -25,8 +26,9 @@ use std::path::PathBuf;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::text;
-use crate::engine::{EditResult, Engine, Target};
+use crate::engine::{EditResult, Engine, Target, edit_text};
 use crate::error::{Error, ErrorContext, Result};
+use state::modes::ConsoleMode;
 use state::{ConsoleMessage, ConsoleState, ExternalProgram};
 use ui_config::UiConfig;
 
@@ -84,6 +86,12 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
                     None
                 })
             }
+            ExternalProgram::EditGoal(goal) => edit_text("goal.md", &goal).map(|edited| {
+                if let ConsoleMode::Form(form) = &mut state.mode {
+                    form.set_goal(&edited);
+                }
+                None
+            }),
             ExternalProgram::Edit(target, path) => engine.edit(&target, &path).map(|edited| match edited {
                 EditResult::Unchanged => Some(format!("{path} is unchanged")),
                 EditResult::Live => Some(format!("wrote your edit of {path} into the running agent's workspace")),

@@ -62,13 +62,21 @@ impl Brief {
         let message = run.retry.as_ref().and_then(|retry| retry.message.as_ref());
         // Any prompt makes an agent start working. An interactive agent with no goal or message should wait for the
         // user, so its history goes into the rules instead.
-        if spec.goal.is_some() || message.is_some() || context.feedback.is_some() || !spec.interactive {
+        if spec.taken_over.is_some() {
+            let task = std::mem::take(&mut prompt).join("\n\n");
+            history.insert(
+                0,
+                format!(
+                    "## The task so far\n\nThe developer has taken over, and tells you what to do next.\n\n{task}\n"
+                ),
+            );
+        } else if spec.goal.is_some() || message.is_some() || context.feedback.is_some() || !spec.interactive {
             prompt.append(&mut history);
         }
         if let Some(message) = message {
             prompt.push(format!("## The developer's message for this run\n\n{message}"));
         }
-        prompt.extend(context.feedback.clone());
+        prompt.extend(context.feedback.clone().filter(|_| spec.taken_over.is_none()));
         let sections = [
             vec![intro(task)],
             done_section(task),
@@ -92,10 +100,12 @@ impl Brief {
     /// conversation began with, and newer models refuse a history in which that has changed.
     pub fn prompt_with_new_rules(&self) -> String {
         let request = if self.prompt.is_empty() { "Do nothing yet, and wait for the developer." } else { &self.prompt };
-        format!(
-            "checkrein's rules have changed. These replace all that it has told you before.\n\n{}\n\n# Task\n\n{request}",
-            self.rules
-        )
+        format!("{}\n\n# Task\n\n{request}", self.new_rules())
+    }
+
+    /// Returns the message that replaces the rules of a resumed conversation.
+    pub fn new_rules(&self) -> String {
+        format!("checkrein's rules have changed. These replace all that it has told you before.\n\n{}", self.rules)
     }
 
     /// Returns the prompt and the rules as one document.

@@ -67,6 +67,19 @@ impl Event {
             Self::CrossTest { tests_of, passed, total } => {
                 format!("it passes {passed} of the {total} tests that {tests_of} adds")
             }
+            Self::Synced { change, commit, .. } => {
+                let paths: Vec<_> = change.files.iter().map(|file| &file.path).collect();
+                let files = if paths.is_empty() { "no file".into() } else { text::short_list(&paths) };
+                let head = commit.as_ref().map(|commit| format!(", and moved HEAD to {commit:.10}"));
+                format!("synced {files} from the project{}", head.unwrap_or_default())
+            }
+            Self::SyncRefused { reason } => format!("not synced: {reason}"),
+            Self::Said { text } => format!("the developer said: {}", excerpt(text)),
+            Self::FileShown { path, .. } => format!("the developer showed it {path}"),
+            Self::Port { port, host_port: Some(host_port) } => {
+                format!("the developer published its port {port} at 127.0.0.1:{host_port}")
+            }
+            Self::Port { port, host_port: None } => format!("the developer closed its port {port}"),
             Self::Edited { path, .. } => format!("the developer edited {path}"),
             Self::Branched { branch, commit } => format!("committed to the branch {branch} as {commit:.10}"),
             Self::Pushed { remote, branch, commit } => format!("pushed {branch} to {remote}, which has {commit:.10}"),

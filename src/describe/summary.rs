@@ -220,6 +220,15 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     lines
 }
 
+/// Returns the output of the first setup or check that has failed, unless the change has been decided on since.
+pub fn failed_output(run: &Run) -> Option<Digest> {
+    let has_failed = run.verdict() == Some(Verdict::Rejected) || run.apply_refusal().is_some();
+    if !has_failed || run.is_pruned() || run.decided_at().is_some() {
+        return None;
+    }
+    finding_lines(run).into_iter().filter(|line| line.tone == SummaryTone::Bad).find_map(|line| line.output)
+}
+
 /// Returns the findings that an agent may read. Of the hidden checks, they say only that one failed.
 pub fn finding_lines_for_agent(run: &Run) -> Vec<SummaryLine> {
     let (hidden, mut lines): (Vec<_>, Vec<_>) = finding_lines(run).into_iter().partition(|line| line.is_hidden);

@@ -117,6 +117,8 @@ pub enum PermissionRequest {
     Host(String),
     Port(u16),
     Tool(String),
+    /// A file of the host, by its absolute path.
+    Read(String),
 }
 
 /// An answer that also decides later requests, for the rest of the run or for always.
@@ -314,6 +316,7 @@ impl PermissionRequest {
         host: Option<String>,
         port: Option<u16>,
         tool: Option<String>,
+        read: Option<String>,
     ) -> Option<Self> {
         let mut given = [
             command.map(Self::Command),
@@ -321,6 +324,7 @@ impl PermissionRequest {
             host.map(Self::Host),
             port.map(Self::Port),
             tool.map(Self::Tool),
+            read.map(Self::Read),
         ]
         .into_iter()
         .flatten();
@@ -335,6 +339,7 @@ impl PermissionRequest {
             ("write", pattern) => Some(Self::Write(pattern.into())),
             ("host", host) => Some(Self::Host(host.into())),
             ("tool", name) => Some(Self::Tool(name.into())),
+            ("read", path) => Some(Self::Read(path.into())),
             ("port", port) => port.parse().ok().map(Self::Port),
             _ => None,
         }
@@ -348,6 +353,7 @@ impl std::fmt::Display for PermissionRequest {
             Self::Write(pattern) => write!(f, "write {pattern}"),
             Self::Host(host) => write!(f, "host {host}"),
             Self::Tool(name) => write!(f, "tool {name}"),
+            Self::Read(path) => write!(f, "read {path}"),
             Self::Port(port) => write!(f, "port {port}"),
         }
     }

@@ -29,6 +29,7 @@ mod runs;
 mod scheduler;
 mod setup;
 mod store;
+mod sync;
 mod tasks;
 mod verify;
 
@@ -53,6 +54,7 @@ pub use apply::conflicts::OpenConflict;
 pub use apply::editor::EditResult;
 pub use apply::request::FinishedOperation;
 pub use evidence::audit::Audit;
+pub use ipc::commands::HostFile;
 pub use landing::forecast::MergeForecast;
 pub use landing::request::ReadyChanges;
 pub use lessons::LessonStatus;
@@ -73,7 +75,9 @@ pub use branches::request::require_branchable;
 pub use control::notify::notifications_of;
 pub use landing::forecast::run_in_review;
 pub use landing::request::{is_left_for_agent, is_left_for_predecessor, require_landable};
-pub use tasks::retry::retry_refusal;
+pub use sync::automatic::is_on as syncs_automatically;
+pub use sync::{require_live, require_syncable};
+pub use tasks::retry::{retry_refusal, takeover_refusal};
 pub use verify::request::require_verifiable;
 
 // Work that the caller starts without an `Engine`. Some of it opens the store itself.
@@ -82,6 +86,7 @@ pub use agents::direct::NotSignedIn;
 pub use agents::route_import::ImportableRoute;
 pub use agents::sign_in::{SignIn, remove_login};
 pub use api::background::{run_runner, run_scheduler};
+pub use apply::edit::edit_text;
 pub use approvals::explain::explain_ruling;
 pub use evidence::audit::audit_bundle;
 pub use evidence::export::BUNDLE_MANIFEST_FILE;

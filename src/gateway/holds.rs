@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 
 use super::lock;
+use super::messages::AgentMessages;
 
 const MAX_PENDING_NOTICES: usize = 32;
 
@@ -17,6 +18,7 @@ struct HoldsState {
     /// How many holds exist.
     count: watch::Sender<usize>,
     notices: Mutex<Vec<GateNotice>>,
+    messages: AgentMessages,
 }
 
 /// A guard that keeps any model call from starting until it is dropped.
@@ -38,6 +40,10 @@ impl ModelHolds {
 
     pub fn is_held(&self) -> bool {
         *self.0.count.borrow() > 0
+    }
+
+    pub fn messages(&self) -> &AgentMessages {
+        &self.0.messages
     }
 
     /// Queues `notice` for the next model call.

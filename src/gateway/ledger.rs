@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::lock;
 use super::reply::ModelReply;
+use super::request::ModelRequestBody;
 use super::route::ApiFormat;
 use crate::config::settings::providers::Prices;
 use crate::domain::agent::attention::WaitReason;
@@ -59,6 +60,8 @@ pub struct ModelTraffic {
     pub halt: Option<(Ending, String)>,
     /// The error of the last failed call, unless a call has succeeded since.
     pub last_error: Option<String>,
+    /// The start of the user's prompt in the first call of the agent's own conversation.
+    pub first_prompt: Option<String>,
 }
 
 #[derive(Default)]
@@ -72,6 +75,8 @@ struct LedgerState {
     waits: BTreeMap<u64, WaitReason>,
     /// Whether any call has offered tools. If so, calls without tools are side calls, which do not end a turn.
     uses_tools: bool,
+    /// Whether any call has offered a tool that starts a subagent.
+    uses_subagents: bool,
     /// The denials that have appeared in the model's input, normalized for comparison.
     denials_seen: Vec<String>,
 }
@@ -115,6 +120,26 @@ impl Ledger {
         let start =
             text::alphanumerics(&text::escape_invisible(&denial.to_string())).chars().take(300).collect::<String>();
         lock(&self.state).denials_seen.iter().any(|line| line.starts_with(&start))
+    }
+
+    /// Returns whether `body` continues the agent's own conversation, and is neither a side call nor a subagent's.
+    pub(super) fn is_main_conversation(&self, body: &ModelRequestBody) -> bool {
+        let mut state = lock(&self.state);
+        if body.offers_tools() {
+            state.uses_subagents |= body.offers_subagents();
+            return body.offers_subagents() == state.uses_subagents;
+        }
+        // Before an agent's first call with tools, a side call is told apart by having no reply of the model in it.
+        !state.uses_tools && body.entries_by_item().any(|(_, entry)| entry.is_from_model())
+    }
+
+    /// Remembers the user's prompt in `body`, unless an earlier call had one.
+    pub(super) fn record_first_prompt(&self, body: &ModelRequestBody) {
+        let traffic = &mut lock(&self.state).traffic;
+        if traffic.first_prompt.is_none() {
+            // An agent puts its own context before the prompt.
+            traffic.first_prompt = body.history().iter().rev().find_map(TranscriptEntry::title);
+        }
     }
 
     pub(super) fn record(&self, event: Event) {

@@ -9,6 +9,7 @@ pub mod holds;
 pub mod key;
 pub mod ledger;
 pub mod login;
+pub mod messages;
 mod notices;
 mod provider_error;
 mod reply;
@@ -200,6 +201,10 @@ impl Gateway {
         }
 
         let was_held = self.holds.wait_until_released().await;
+        if self.ledger.is_main_conversation(&body) {
+            self.ledger.record_first_prompt(&body);
+            notices::place_messages(&body, &mut lock(&self.ledger.notices), || self.holds.messages().take());
+        }
         notices::insert(&mut body, &mut lock(&self.ledger.notices), || self.holds.take_notices(), was_held);
         body.replace_previous_response(&lock(&self.replaced_responses));
         if !self.role.models.is_empty() {

@@ -1,4 +1,4 @@
-//! Inserts the user's answers to gates into a conversation, and keeps each in its place.
+//! Inserts the user's answers to gates and their other messages into a conversation, and keeps each in its place.
 //!
 //! The agent does not know about these messages, so they are inserted again in every request. A history that changed
 //! would miss the provider's prompt cache, and newer Claude models refuse one.
@@ -47,12 +47,51 @@ pub fn insert(
             placed.push(PlacedNotice { after: newest.key.clone(), text: secrets::masker().mask_text(&line) });
         }
     }
+    if placed.is_empty() {
+        return;
+    }
+    let mut anchors: Vec<_> = results.into_iter().map(|located| (located.item, located.key)).collect();
+    anchors.extend(locate_prompts(body));
+    anchors.sort_by_key(|(item, _)| *item);
     // Going backwards keeps the earlier indexes valid.
-    for located in results.iter().rev() {
-        for notice in placed.iter().rev().filter(|notice| notice.after == located.key) {
-            body.insert_message(located.item + 1, &notice.text);
+    for (item, key) in anchors.iter().rev() {
+        for notice in placed.iter().rev().filter(|notice| notice.after == *key) {
+            body.insert_message(item + 1, &notice.text);
         }
     }
+}
+
+/// Adds the messages from `take_pending` to `placed`, after the newest tool result or prompt of `body`. They are not
+/// taken if the model has spoken last.
+pub fn place_messages(
+    body: &ModelRequestBody,
+    placed: &mut Vec<PlacedNotice>,
+    take_pending: impl FnOnce() -> Vec<String>,
+) {
+    let last_reply = body.entries_by_item().filter(|(_, entry)| entry.is_from_model()).last().map(|(item, _)| item);
+    let result = locate_results(body).pop().filter(|result| result.is_new).map(|result| result.key);
+    let prompt = || locate_prompts(body).pop().filter(|(item, _)| Some(*item) > last_reply).map(|(_, key)| key);
+    if let Some(key) = result.or_else(prompt) {
+        let place = |text: String| PlacedNotice { after: key.clone(), text: secrets::masker().mask_text(&text) };
+        placed.extend(take_pending().into_iter().map(place));
+    }
+}
+
+/// Lists the user's texts in a request, each with the index of its item and a key that it has in every later request.
+fn locate_prompts(body: &ModelRequestBody) -> Vec<(usize, String)> {
+    let mut prompts = Vec::new();
+    let mut occurrences = HashMap::<Digest, usize>::new();
+    for (item, entry) in body.entries_by_item() {
+        if let TranscriptEntry::Text { role, text } = entry
+            && role == "user"
+        {
+            let digest = Digest::of(text.trim().as_bytes());
+            let occurrence = occurrences.entry(digest).or_default();
+            *occurrence += 1;
+            prompts.push((item, format!("prompt-{}-{occurrence}", digest.short())));
+        }
+    }
+    prompts
 }
 
 /// Lists the tool results of a request in order.

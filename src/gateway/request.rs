@@ -36,6 +36,14 @@ impl ModelRequestBody {
             && output_formats.iter().all(|format| format.is_null())
     }
 
+    /// Returns whether the model may start a subagent, which a subagent usually may not.
+    pub fn offers_subagents(&self) -> bool {
+        let tools = array_items(&self.json["tools"]).iter();
+        let mut tools = tools
+            .flat_map(|tool| [tool, &tool["function"]].into_iter().chain(array_items(&tool["functionDeclarations"])));
+        tools.any(|tool| ["Agent", "Task", "agent", "task"].contains(&str_or_empty(&tool["name"])))
+    }
+
     /// Returns the system prompt and the conversation so far.
     pub fn history(&self) -> Vec<TranscriptEntry> {
         let body = &self.json;

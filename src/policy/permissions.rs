@@ -44,6 +44,7 @@ enum GrantedRequest {
     Port(u16),
     /// A tool needs no matching here. The code that runs tools looks up the answer with [`Permissions::latest_answer`].
     Tool,
+    Read,
 }
 
 impl Permissions {
@@ -229,7 +230,7 @@ impl Permissions {
                 Some(self.file(&RelPath::new(pattern.trim_matches('/')), FileOp::Write))
             }
             PermissionRequest::Host(host) => Some(self.host(&HostRule::parse(host).ok()?.single_destination()?)),
-            PermissionRequest::Port(_) | PermissionRequest::Tool(_) => None,
+            PermissionRequest::Port(_) | PermissionRequest::Tool(_) | PermissionRequest::Read(_) => None,
         }
     }
 
@@ -292,6 +293,8 @@ impl GrantedRequest {
                 }
             }
             PermissionRequest::Tool(_) => Self::Tool,
+            PermissionRequest::Read(path) if !path.starts_with('/') => return Err("give its absolute path".into()),
+            PermissionRequest::Read(_) => Self::Read,
             PermissionRequest::Port(0) => return Err("there is no port 0".into()),
             PermissionRequest::Port(port) => Self::Port(*port),
         })

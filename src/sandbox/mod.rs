@@ -20,6 +20,7 @@ mod loopback;
 mod mounts;
 pub mod network;
 mod plan;
+pub mod ports;
 mod probe;
 mod protocol;
 pub mod syscalls;

@@ -88,8 +88,13 @@ impl MountTable {
 
     /// If `path` is in a private directory of the sandbox, returns where it is on the host.
     pub fn private_file(&self, path: &Path) -> Option<PathBuf> {
+        self.private_directory(path).map(|(directory, rest)| directory.join(rest))
+    }
+
+    /// If `path` is in a private directory of the sandbox, returns that directory on the host and the path within it.
+    pub fn private_directory<'a>(&self, path: &'a Path) -> Option<(&Path, &'a Path)> {
         match path.ancestors().find_map(|directory| self.0.get_key_value(directory))? {
-            (point, Mount::Private(directory)) => Some(directory.join(path.strip_prefix(point).ok()?)),
+            (point, Mount::Private(directory)) => Some((directory, path.strip_prefix(point).ok()?)),
             _ => None,
         }
     }

@@ -22,5 +22,6 @@ pub mod patch;
 pub mod project;
 pub mod remove;
 pub mod selection;
+pub mod sync;
 pub mod toolchains;
 pub mod tree;

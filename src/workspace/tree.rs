@@ -82,6 +82,10 @@ impl FileTree {
         Ok(Self(fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
+    pub fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
     /// Returns the metadata of `path`. Returns `None` if nothing is there, which includes when one of its parents is a
     /// file or a symlink.
     pub fn metadata(&self, path: &RelPath) -> io::Result<Option<FileMetadata>> {

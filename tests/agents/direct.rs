@@ -116,6 +116,19 @@ pub fn is_gated_and_killed_in_direct_mode(world: &World, agent: &Agent) {
     assert_eq!(world.wait("killed")["ending"], "killed");
 }
 
+pub fn gets_a_message_in_direct_mode(world: &World, agent: &Agent) {
+    sign_in(world, agent);
+    agent
+        .model
+        .script("", [Step::Stalled(Box::new(Step::shell("touch made"))), Step::Report, Step::say("That is all.")]);
+    agent.add(world, "work", &["--check", "test -e made"]);
+    agent.model.turn(1);
+    world.checkrein(&["say", "work", "Mind the gap"]);
+    agent.model.release();
+    assert_contains(agent.model.turn(2), "Mind the gap");
+    assert_verified_directly(world, "work");
+}
+
 pub fn uses_bedrock(world: &World, agent: &Agent) {
     let hosts = ["bedrock-runtime.eu-west-1.amazonaws.com", "bedrock.eu-west-1.amazonaws.com"];
     impersonate(world, agent, &hosts, "[providers.anthropic]\nlogin = 'agent'");

@@ -12,6 +12,7 @@ mod console;
 mod evidence;
 mod generated;
 mod layers;
+mod live;
 mod manual;
 mod queue;
 mod sandbox;

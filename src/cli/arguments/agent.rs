@@ -14,6 +14,12 @@ pub enum AgentCommand {
     Brief,
     /// Run the task's checks in this sandbox. The result is only advice: checkrein runs them again in a fresh sandbox
     Check,
+    /// Print what the developer has said and which files they have synced, unless you have been told already
+    Messages {
+        /// Print JSON for Claude Code's hook with this name
+        #[arg(long, value_name = "EVENT")]
+        hook: Option<String>,
+    },
     /// Propose a new task to the developer, without waiting for the answer
     Propose {
         /// A task file, or - to read one from standard input
@@ -137,4 +143,7 @@ pub struct PermissionArguments {
     /// Ask to use one of the tools in the developer's config
     #[arg(long, value_name = "NAME")]
     pub tool: Option<String>,
+    /// Ask for a read-only copy of a file on the developer's machine
+    #[arg(long, value_name = "PATH")]
+    pub read: Option<PathBuf>,
 }

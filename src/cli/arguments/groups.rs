@@ -20,7 +20,10 @@ pub const COMMAND_GROUPS: &[CommandGroup] = &[
     },
     CommandGroup { heading: "Answer an agent", command_names: &["gates", "approve", "deny", "answer", "resolve"] },
     CommandGroup { heading: "Get started", command_names: &["demo", "init", "doctor", "agents", "login"] },
-    CommandGroup { heading: "Work with a run", command_names: &["attach", "log", "shell", "edit", "wait"] },
+    CommandGroup {
+        heading: "Work with a run",
+        command_names: &["attach", "sync", "say", "port", "log", "shell", "edit", "wait"],
+    },
     CommandGroup {
         heading: "Control the queue",
         command_names: &["kill", "pause", "resume", "claims", "alarms", "watch", "shutdown"],

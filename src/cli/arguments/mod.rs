@@ -4,6 +4,7 @@ mod agent;
 mod apply;
 mod generate;
 pub mod groups;
+mod live;
 mod task;
 
 use std::fmt::Display;
@@ -16,7 +17,8 @@ use crate::domain::gate::GateId;
 pub use agent::{AgentCommand, PermissionArguments};
 pub use apply::{ApplyArguments, LandArguments, VerifyArguments};
 pub use generate::GenerateCommand;
-pub use task::{InitArguments, OpenArguments, TaskArguments, TrialArguments};
+pub use live::{PortArguments, SayArguments, SyncArguments};
+pub use task::{InitArguments, ListArguments, OpenArguments, TaskArguments, TrialArguments};
 
 /// Runs coding agents in sandboxes, asks you before their sensitive commands, and verifies their results.
 #[derive(Parser)]
@@ -92,11 +94,7 @@ pub enum Command {
     },
     /// List the tasks of all projects, or of the project that -C names
     #[command(alias = "status")]
-    List {
-        /// Print a JSON array
-        #[arg(long)]
-        json: bool,
-    },
+    List(ListArguments),
     /// Show a task, with what its agent reported and what the checks found
     Show {
         /// A task's name for its latest run, or TASK.N for run number N
@@ -212,6 +210,12 @@ pub enum Command {
         /// The file to edit
         path: PathBuf,
     },
+    /// Merge your current files into a running task's sandbox. They do not become part of its change
+    Sync(SyncArguments),
+    /// Give a running agent a message with its next model call
+    Say(SayArguments),
+    /// List the ports that a running task listens on, or publish one on this machine's loopback
+    Port(PortArguments),
     /// Open a shell in a running task's sandbox, or in a temporary copy of a finished run's files
     Shell {
         /// A task's name for its latest run, or TASK.N for run number N

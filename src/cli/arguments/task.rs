@@ -1,11 +1,11 @@
-//! The arguments of the commands that set up and queue tasks: `init`, `add`, `run`, `trial` and `open`.
+//! The arguments of the commands that set up, queue and list tasks: `init`, `add`, `run`, `trial`, `open` and `list`.
 
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::one_of;
-use crate::domain::task::{ApplyMode, ReportMode};
+use crate::domain::task::{ApplyMode, ReportMode, TaskState};
 
 #[derive(Args)]
 pub struct InitArguments {
@@ -152,7 +152,39 @@ pub struct OpenArguments {
     /// agent starts in the current directory]
     #[arg(long, value_name = "DIR")]
     pub dir: Option<String>,
+    /// Merge your changes into the sandbox whenever the agent waits for input
+    #[arg(long)]
+    pub auto_sync: bool,
+    /// Take this task over in its agent's own interface, with its conversation and its change. A headless run is stopped
+    /// first
+    #[arg(
+        long = "continue",
+        value_name = "T",
+        conflicts_with_all = ["agent", "id", "role", "from", "model", "provider", "dir", "auto_sync", "arguments"]
+    )]
+    pub continued: Option<String>,
     /// Arguments to pass on to the agent
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct ListArguments {
+    /// List only the tasks that have all of these words: in their name, goal, outcome, prompts, replies, commands or
+    /// changed paths
+    #[arg(value_name = "TEXT")]
+    pub words: Vec<String>,
+    /// List only the tasks in this state. Give several with commas
+    #[arg(long, value_delimiter = ',', value_parser = one_of(&TaskState::ALL))]
+    pub state: Vec<TaskState>,
+    /// List only the tasks that were active at or after this time: a date such as 2026-03-01, a date and a time, or a
+    /// duration such as 2h
+    #[arg(long, value_name = "WHEN")]
+    pub since: Option<String>,
+    /// List only the tasks that were added at or before this time. A date includes its whole day
+    #[arg(long, value_name = "WHEN")]
+    pub until: Option<String>,
+    /// Print a JSON array
+    #[arg(long)]
+    pub json: bool,
 }

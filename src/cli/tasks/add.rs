@@ -61,6 +61,7 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
         features: arguments.features.clone(),
         dir: arguments.dir.clone(),
         agent_dir: None,
+        auto_sync: false,
         has_issue: false,
         open: None,
     };

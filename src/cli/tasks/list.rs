@@ -3,6 +3,8 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
+use super::filter;
+use crate::cli::arguments::ListArguments;
 use crate::cli::{CommandContext, json, output};
 use crate::describe::summary;
 use crate::domain::gate::GateKind;
@@ -14,12 +16,17 @@ use crate::error::Result;
 /// How long a command spends on predicting conflicts, at most.
 pub const FORECAST_TIME: Duration = Duration::from_secs(2);
 
-pub fn list(context: &CommandContext, json: bool) -> Result<()> {
-    let statuses = context.engine.all_statuses(context.selected_project.as_deref())?;
+pub fn list(context: &CommandContext, arguments: &ListArguments) -> Result<()> {
+    let json = arguments.json;
+    let mut statuses = context.engine.all_statuses(context.selected_project.as_deref())?;
+    let has_any = !statuses.is_empty();
+    filter::retain_matching(&context.engine, &mut statuses, arguments)?;
     if statuses.is_empty() && !json {
-        output::notice(
-            "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'",
-        );
+        output::notice(if has_any {
+            "No task matches."
+        } else {
+            "No tasks yet. Try `checkrein demo`, or in a project: checkrein add --goal TEXT --check 'make test'"
+        });
     }
     print_with_forecasts(&statuses, &context.engine.forecasts(&statuses, Instant::now() + FORECAST_TIME), json)
 }
@@ -43,7 +50,8 @@ fn print_with_forecasts(statuses: &[TaskStatus], forecasts: &HashMap<RunKey, Mer
         let task = &status.task;
         let project = task.project.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let rank = status.rank.map(|rank| format!("#{rank} of {}", task.scheduling.candidates.len()));
-        let remarks = [rank, forecast_of(status).and_then(MergeForecast::describe), Some(status_text(status))];
+        let title = status.title().map(|title| format!("“{}”", text::shorten(title, 60)));
+        let remarks = [title, rank, forecast_of(status).and_then(MergeForecast::describe), Some(status_text(status))];
         [
             task.id.clone(),
             task.state.to_string(),

@@ -3,6 +3,7 @@
 pub mod add;
 pub mod attach;
 pub mod claims;
+mod filter;
 pub mod list;
 pub mod log;
 pub mod open;

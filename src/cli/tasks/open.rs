@@ -9,16 +9,33 @@ use crate::cli::{CommandContext, output};
 use crate::config::project;
 use crate::config::task::{self, TaskFlags};
 use crate::console::{self, StartScreen};
-use crate::domain::task::TaskState;
-use crate::engine::Target;
+use crate::domain::task::{Task, TaskState};
+use crate::engine::{RetryOptions, Target};
 use crate::error::{Error, Result};
 
 /// Queues the agent and attaches to it. If the agent has ended when the user leaves, waits for the verdict and prints
 /// it.
-pub fn open(
-    context: &CommandContext,
-    OpenArguments { agent, id, role, from, model, provider, dir, arguments }: OpenArguments,
-) -> Result<ExitCode> {
+pub fn open(context: &CommandContext, arguments: OpenArguments) -> Result<ExitCode> {
+    let task = match &arguments.continued {
+        Some(name) => take_over(context, name)?,
+        None => queue_agent(context, arguments)?,
+    };
+    work_with(context, &task)
+}
+
+/// Queues an interactive run that continues the task `name`, unless that is open already.
+fn take_over(context: &CommandContext, name: &str) -> Result<Task> {
+    let engine = &context.engine;
+    let target = context.target(name)?;
+    if !(target.task.state.is_active() && target.task.spec.interactive) {
+        let options = RetryOptions { is_takeover: true, may_prompt: output::can_ask(), ..RetryOptions::default() };
+        engine.retry(&target, options, &output::confirm_if_terminal)?.iter().for_each(output::notice);
+    }
+    Ok(engine.latest(target.task.key)?.task)
+}
+
+fn queue_agent(context: &CommandContext, arguments: OpenArguments) -> Result<Task> {
+    let OpenArguments { agent, id, role, from, model, provider, dir, auto_sync, arguments, .. } = arguments;
     let engine = &context.engine;
     let library = roles::load_library_for_tasks(engine, &context.project()?)?;
     let agent_dir = if dir.is_none() { project::current_subdirectory(&library.project) } else { None };
@@ -31,11 +48,16 @@ pub fn open(
         provider,
         dir,
         agent_dir,
+        auto_sync,
         open: Some(arguments),
         ..TaskFlags::default()
     };
     let added = add::queue_drafts(context, &library, &[task::from_flags(&flags, &library)?])?;
-    let task = added.into_iter().next().ok_or_else(|| Error::host("nothing was queued"))?.task;
+    added.into_iter().next().map(|added| added.task).ok_or_else(|| Error::host("nothing was queued"))
+}
+
+fn work_with(context: &CommandContext, task: &Task) -> Result<ExitCode> {
+    let engine = &context.engine;
     if console::require_terminal().is_err() {
         output::notice(format_args!("there is no terminal here; `checkrein attach {}` gives it one", task.id));
         return output::line(&task.id).map(|()| ExitCode::SUCCESS);
@@ -46,7 +68,7 @@ pub fn open(
     console::open(engine.paths().clone(), StartScreen::OpenedAgent(Box::new(engine.latest(task.key)?)))?;
 
     let Target { task, run, .. } = engine.latest(task.key)?;
-    if task.state.is_active() && run.is_none_or(|run| run.ending().is_none()) {
+    if task.state == TaskState::Queued || (task.state.is_active() && run.is_none_or(|run| run.ending().is_none())) {
         output::line(format_args!("{0} is still running; `checkrein attach {0}` comes back to it", task.id))?;
         return Ok(ExitCode::SUCCESS);
     }

@@ -14,7 +14,7 @@ pub fn retry(context: &CommandContext, name: &str, options: RetryOptions, json: 
     if let Some(notice) = engine.take_terms_notice(&engine.latest(target.task.key)?.task) {
         output::warning(notice);
     }
-    if target.task.spec.interactive {
+    if engine.latest(target.task.key)?.task.spec.interactive {
         output::notice(format_args!("`checkrein attach {}` gives it your terminal", target.task.id));
     }
     if json {

@@ -64,6 +64,7 @@ pub enum DataRequest {
     /// The output of some checks.
     Outputs(Vec<Digest>),
     Features(RunKey, RefreshKey),
+    ListeningPorts(RunKey, RefreshKey),
     Claims(RefreshKey),
     Roles(PathBuf, RefreshKey),
     /// The finished runs that match a search.
@@ -89,6 +90,7 @@ pub enum LoadedData {
     Diff(diff::DiffLayout),
     Outputs(HashMap<Digest, Vec<String>>),
     Features(RunKey, Vec<FeatureStatus>),
+    ListeningPorts(RunKey, Vec<u16>),
     Claims(Box<overview::ClaimsData>),
     Roles(overview::RolesData),
     History(String, Vec<HistoryEntry>),
@@ -212,6 +214,10 @@ fn read(
         }
         DataRequest::Outputs(outputs) => {
             LoadedData::Outputs(outputs.into_iter().map(|digest| (digest, last_lines(engine, digest))).collect())
+        }
+        // A run that is starting or ending does not answer, and the next request follows soon.
+        DataRequest::ListeningPorts(run, _) => {
+            engine.listening_ports(run).map_or(LoadedData::Nothing, |ports| LoadedData::ListeningPorts(run, ports))
         }
         DataRequest::Claims(_) => LoadedData::Claims(Box::new(overview::claims_data(engine)?)),
         DataRequest::Roles(project, _) => LoadedData::Roles(overview::roles_data(engine, project)?),

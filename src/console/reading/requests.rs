@@ -9,6 +9,7 @@ use super::diff::FileDiff;
 use super::{DataRequest, LoadedData, RefreshKey};
 use crate::console::board::TaskBoard;
 use crate::console::commands::EngineCommand;
+use crate::console::state::conflicts::ConflictDialog;
 use crate::console::state::modes::{ConsoleMode, Picker, PickerItem, PickerTarget, TrustDialog};
 use crate::console::state::{ConsoleMessage, ConsoleState, Effect, Tab, View};
 use crate::console::view;
@@ -29,6 +30,14 @@ impl ConsoleState {
             ConsoleMode::Conflicts(dialog) if dialog.files.is_none() => requests
                 .extend(dialog.target.run.as_ref().map(|run| DataRequest::Conflicts(run.key, dialog.part.clone()))),
             _ => {}
+        }
+        if let Some(run) = self.run().filter(|_| self.shown_status().is_some() && !self.is_full_screen) {
+            if run.phase() == Phase::Working {
+                requests.push(DataRequest::ListeningPorts(run.key, (0, self.ticks / 2)));
+            }
+            // The Checks tab asks for all outputs itself.
+            let failed = summary::failed_output(run).filter(|_| self.view == View::Tasks && self.tab != Tab::Checks);
+            requests.extend(failed.map(|output| DataRequest::Outputs(vec![output])));
         }
         requests.push(self.forecast_request());
         requests
@@ -72,6 +81,7 @@ impl ConsoleState {
             (View::Grid, _) => self
                 .grid_cells()
                 .into_iter()
+                .filter(|(_, run, _)| run.phase() != Phase::Checking)
                 .filter_map(|(_, run, cell)| {
                     Some(DataRequest::Live(run.key, viewport_for(cell.inner(Margin::new(1, 1)), 0, "")?))
                 })
@@ -148,6 +158,14 @@ impl ConsoleState {
             ConsoleMessage::Frame(run, frame) if !self.shows_recording() => self.receive_frame(run, frame),
             ConsoleMessage::Frame(..) => {}
             ConsoleMessage::PullRequest(task, answer) => drop(self.pull_requests.insert(task, *answer)),
+            ConsoleMessage::Paste(result) => return Vec::from_iter(self.receive_paste(result)),
+            // If the user has moved on, the run's card names the conflict.
+            ConsoleMessage::SyncConflict(target) => {
+                self.notice = None;
+                if matches!(self.mode, ConsoleMode::Browsing) && self.selected == Some(target.task.key) {
+                    self.mode = ConsoleMode::Conflicts(Box::new(ConflictDialog::for_sync(*target)));
+                }
+            }
             ConsoleMessage::Data(data) => self.receive_data(data),
             ConsoleMessage::UiConfig(Ok(ui_config)) => {
                 self.ui_config = *ui_config;
@@ -241,6 +259,7 @@ impl ConsoleState {
                 self.show_pending_place();
             }
             LoadedData::Outputs(outputs) => self.cache.outputs = outputs,
+            LoadedData::ListeningPorts(run, ports) => self.cache.listening_ports = (run, ports),
             LoadedData::Claims(claims_data) => self.cache.claims_data = Some(*claims_data),
             LoadedData::Roles(roles) => self.cache.roles = Some(roles),
             LoadedData::History(search, runs) => {
@@ -303,6 +322,7 @@ impl ConsoleState {
         if self.is_attaching
             && let Some(run) = self.run()
             && run.is_live()
+            && Some(run.key) != self.replaced_run
         {
             self.mode = ConsoleMode::Typing(run.key);
             self.is_attaching = false;
@@ -323,8 +343,8 @@ impl ConsoleState {
         if shown.is_some() && shown != self.run().map(|run| run.key) {
             self.replay = Default::default();
         }
-        let has_agent_quit =
-            |status: &TaskStatus| self.is_opened_agent && status.runs.last().is_some_and(|run| run.ending().is_some());
+        let has_ended = |run: &Run| run.ending().is_some() && Some(run.key) != self.replaced_run;
+        let has_agent_quit = |status: &TaskStatus| self.is_opened_agent && status.runs.last().is_some_and(has_ended);
         let is_over = self.is_single_task
             && matches!(self.mode, ConsoleMode::Typing(_))
             && self.selected_task().is_some_and(|status| !status.task.state.is_active() || has_agent_quit(status));

@@ -8,6 +8,8 @@ use crate::engine::{ConflictChoice, OpenConflict, Target};
 pub struct ConflictDialog {
     pub target: Target,
     pub part: ChangeSelection,
+    /// Whether the result goes into the live sandbox, and not into the project.
+    pub is_for_sync: bool,
     /// The conflicting files, once they have been read. Their texts include what the user has resolved so far.
     pub files: Option<Vec<OpenConflict>>,
     /// The choice for each file that is done.
@@ -29,7 +31,11 @@ pub enum ConflictSide {
 
 impl ConflictDialog {
     pub fn new(target: Target, part: ChangeSelection) -> Self {
-        Self { target, part, files: None, choices: Vec::new(), steps: Vec::new(), total: 0, top: 0 }
+        Self { target, part, is_for_sync: false, files: None, choices: Vec::new(), steps: Vec::new(), total: 0, top: 0 }
+    }
+
+    pub fn for_sync(target: Target) -> Self {
+        Self { is_for_sync: true, ..Self::new(target, ChangeSelection::default()) }
     }
 
     pub fn set_files(&mut self, files: Vec<OpenConflict>) {
@@ -105,13 +111,14 @@ impl ConflictDialog {
         self.files.is_some() && self.current().is_none()
     }
 
-    /// Returns the command that records the choices, and applies the change.
+    /// Returns the command that records the choices, and applies the change or syncs.
     pub fn into_command(self) -> EngineCommand {
         let conflicts = self.files.into_iter().flatten().map(|file| file.conflict);
-        EngineCommand::ApplyResolved {
-            target: self.target,
-            part: self.part,
-            choices: conflicts.zip(self.choices).collect(),
+        let choices = conflicts.zip(self.choices).collect();
+        if self.is_for_sync {
+            EngineCommand::Sync(self.target, choices)
+        } else {
+            EngineCommand::ApplyResolved { target: self.target, part: self.part, choices }
         }
     }
 

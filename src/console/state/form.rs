@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use crossterm::event::{Event, KeyCode, KeyEvent};
-use tui_input::Input;
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
+use tui_input::{Input, InputRequest};
 
 use crate::config::task::TaskFlags;
 use crate::console::reading::overview::FormOptions;
@@ -105,11 +105,54 @@ impl NewTaskForm {
         self.choice(FormField::Agent).is_some_and(|agent| agent == NO_AGENT)
     }
 
+    pub fn is_at_goal(&self) -> bool {
+        FormField::ALL[self.focus] == FormField::Goal
+    }
+
+    /// Returns whether `key` starts a new line of the goal. Few terminals report Shift-Enter, so there are three.
+    pub fn is_line_break(&self, key: KeyEvent) -> bool {
+        self.is_at_goal()
+            && match key.code {
+                KeyCode::Enter => key.modifiers.intersects(KeyModifiers::ALT | KeyModifiers::SHIFT),
+                code => code == KeyCode::Char('j') && key.modifiers == KeyModifiers::CONTROL,
+            }
+    }
+
+    pub fn set_goal(&mut self, goal: &str) {
+        self.texts[FormField::Goal as usize] = goal.trim_end().replace("\r\n", "\n").into();
+    }
+
+    /// Returns the index of the goal's line that has the cursor, and the cursor's place in that line.
+    pub fn goal_cursor(&self) -> (usize, usize) {
+        let goal = self.text(FormField::Goal);
+        let before: String = goal.value().chars().take(goal.cursor()).collect();
+        (before.matches('\n').count(), before.chars().rev().take_while(|character| *character != '\n').count())
+    }
+
+    /// Returns where a key that moves by lines puts the goal's cursor, or `None` if it leaves the goal.
+    fn moved_goal_cursor(&self, key: KeyCode) -> Option<usize> {
+        let lengths: Vec<_> = self.text(FormField::Goal).value().split('\n').map(|line| line.chars().count()).collect();
+        let (line, column) = match (key, self.goal_cursor()) {
+            (KeyCode::Up, (line, column)) => (line.checked_sub(1)?, column),
+            (KeyCode::Down, (line, column)) => (line + 1, column),
+            (KeyCode::Home, (line, _)) => (line, 0),
+            (KeyCode::End, (line, _)) => (line, usize::MAX),
+            _ => return None,
+        };
+        Some(column.min(*lengths.get(line)?) + lengths[..line].iter().map(|length| length + 1).sum::<usize>())
+    }
+
     /// Handles a key. `expand` turns the text of the Project field into a path.
     pub fn press(&mut self, key: KeyEvent, expand: impl Fn(&str) -> PathBuf) {
         let fields = FormField::ALL.len();
         let options = self.options(FormField::ALL[self.focus]).len();
         match key.code {
+            _ if self.is_line_break(key) => drop(self.texts[self.focus].handle(InputRequest::InsertChar('\n'))),
+            code if self.is_at_goal()
+                && let Some(cursor) = self.moved_goal_cursor(code) =>
+            {
+                self.texts[self.focus].handle(InputRequest::SetCursor(cursor));
+            }
             KeyCode::Tab | KeyCode::Down => self.focus = (self.focus + 1) % fields,
             KeyCode::BackTab | KeyCode::Up => self.focus = (self.focus + fields - 1) % fields,
             KeyCode::Right | KeyCode::Char(' ') if options > 0 => self.choices[self.focus] += 1,

@@ -21,6 +21,7 @@ use ratatui::layout::{Position, Rect};
 use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::board::{TaskBoard, TaskGroup};
 use crate::console::commands::{EngineCommand, NewTask};
+use crate::console::paste::PasteResult;
 use crate::console::pull_requests::{PullRequestAnswer, pushed_branch};
 use crate::console::reading::diff::DiffLayout;
 use crate::console::reading::{LoadedData, activity, landing, overview};
@@ -40,7 +41,7 @@ use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 use crate::terminal::screen::ScreenFrame;
 use card::{GateCard, WrappedRequest};
-use modes::ConsoleMode;
+use modes::{ConsoleMode, PendingPaste};
 use replay::ReplayState;
 use tour::Tour;
 
@@ -117,6 +118,11 @@ pub struct ConsoleState {
     pub pull_requests: HashMap<TaskKey, PullRequestAnswer>,
     /// Whether the console will start sending the keys to the selected task as soon as its run is live.
     pub is_attaching: bool,
+    /// The run that a takeover ends. The console waits for the one after it.
+    pub replaced_run: Option<RunKey>,
+    pub pending_paste: Option<PendingPaste>,
+    /// The role that the Roles view selects once it has been read.
+    pub role_to_select: Option<String>,
     /// Whether the last key completed the word "kill" in the kill switch's dialog.
     pub has_just_killed: bool,
 }
@@ -148,6 +154,8 @@ pub struct DataCache {
     pub group: Option<Box<landing::GroupData>>,
     /// The features of a long task, with the run that they were read for.
     pub features: (RunKey, Vec<engine::FeatureStatus>),
+    /// The ports that a run listens on.
+    pub listening_ports: (RunKey, Vec<u16>),
 }
 
 /// The state of the History view.
@@ -203,6 +211,9 @@ pub enum ConsoleMessage {
     Opened(Result<TaskKey>),
     /// The user must review edits to the project's files before this task is added.
     AskTrust(Box<NewTask>),
+    Paste(Result<PasteResult>),
+    /// A sync of this run has stopped at a conflict.
+    SyncConflict(Box<Target>),
     /// The result of a command, with a notice to show if there is one.
     Outcome(Result<Option<String>>),
 }
@@ -236,6 +247,8 @@ pub enum Effect {
 pub enum ExternalProgram {
     Shell(Target),
     Edit(Target, RelPath),
+    /// The user's editor, on the goal of the new-task form.
+    EditGoal(String),
     /// The user's editor or merge tool, on this text of a conflicting file.
     EditConflict(Target, Box<Conflict>, Vec<u8>),
 }
@@ -270,6 +283,7 @@ impl ConsoleState {
                     state.replay.is_playing = true;
                 } else {
                     state.is_attaching = true;
+                    state.replaced_run = target.run.as_ref().filter(|run| !run.is_live()).map(|run| run.key);
                     state.mode = ConsoleMode::Typing(Default::default());
                 }
             }
@@ -310,20 +324,11 @@ impl ConsoleState {
             .collect()
     }
 
-    /// Returns whether each word of the list's filter occurs in the task's name, state, role, outcome, project, goal or
-    /// agent.
-    pub fn matches_filter(&self, TaskStatus { task, runs, .. }: &TaskStatus) -> bool {
-        self.list_filter.split_whitespace().all(|word| {
-            let outcome = runs.last().map(summary::headline).unwrap_or_default();
-            let project = task.project.file_name().unwrap_or_default().to_string_lossy();
-            let texts = [&task.id, task.state.name(), &task.role.name, &outcome, &project].into_iter();
-            texts
-                .chain([&task.spec.goal, &task.spec.agent].into_iter().flatten().map(String::as_str))
-                .any(|text| text.to_lowercase().contains(&word.to_lowercase()))
-        })
+    pub fn matches_filter(&self, status: &TaskStatus) -> bool {
+        self.list_filter.split_whitespace().all(|word| status.mentions(word))
     }
 
-    /// Returns the tasks that have a live terminal. They are sorted by key, so that a new gate does not reorder them.
+    /// Returns the tasks that are running. They are sorted by key, so that a new gate does not reorder them.
     pub fn working_tasks(&self) -> Vec<&TaskStatus> {
         let mut tasks: Vec<_> = self.board.tasks.iter().filter(|status| is_working(status)).collect();
         tasks.sort_by_key(|status| status.task.key);
@@ -527,6 +532,11 @@ impl ConsoleState {
         if !self.tabs().contains(&self.tab) {
             self.show_tab(Tab::Diff);
         }
+        if let Some(roles) = self.cache.roles.as_ref().filter(|roles| roles.project == self.current_project())
+            && let Some(wanted) = self.role_to_select.take()
+        {
+            self.cursor = roles.all.iter().position(|(name, _)| *name == wanted).unwrap_or(0);
+        }
         let width = self.panes().text_width();
         if let Some(gate) = self.gate()
             && (self.wrapped_request.gate != gate.id || self.wrapped_request.width != width)
@@ -547,7 +557,7 @@ impl ConsoleState {
     }
 }
 
-/// Returns whether the task's latest run has a live terminal, because its agent is starting or running.
+/// Returns whether the task's latest run is starting, working or being checked.
 fn is_working(status: &TaskStatus) -> bool {
-    status.runs.last().is_some_and(|run| matches!(run.phase(), Phase::Admitted | Phase::Working))
+    status.runs.last().is_some_and(Run::is_live)
 }

@@ -9,6 +9,7 @@ use super::conflicts::ConflictDialog;
 use super::form::NewTaskForm;
 use crate::console::actions::ConsoleAction;
 use crate::console::commands::{EngineCommand, NewTask};
+use crate::console::paste::PastedFile;
 use crate::console::reading::diff::FileDiff;
 use crate::domain::action::ActionRequest;
 use crate::domain::gate::GateId;
@@ -88,6 +89,11 @@ pub enum PromptPurpose {
     Reply(GateId),
     Retry(Target),
     Export(Target),
+    /// A message for a headless agent. `typed_into` is set if the user began it in the run's terminal.
+    Say {
+        target: Target,
+        typed_into: Option<RunKey>,
+    },
     Branch(Target, BranchOptions),
     /// A comment on the hunk with this number in a file of a run's diff.
     Comment(RunKey, Arc<FileDiff>, usize),
@@ -116,6 +122,27 @@ pub enum PickerTarget {
     Action(ConsoleAction),
     File(usize),
     Agent(String),
+    Port(u16),
+}
+
+/// A paste that may name files which the agent lacks. The run gets no input until that is settled.
+pub struct PendingPaste {
+    pub run: RunKey,
+    /// The paste as the run would get it.
+    pub original: Vec<u8>,
+    pub typed_since: Vec<u8>,
+    /// The files that the user is being asked about.
+    pub offer: Option<Vec<PastedFile>>,
+}
+
+impl PromptPurpose {
+    /// Returns the mode that follows the prompt.
+    pub fn mode_afterwards(&self) -> ConsoleMode {
+        match self {
+            Self::Say { typed_into: Some(run), .. } => ConsoleMode::Typing(*run),
+            _ => ConsoleMode::Browsing,
+        }
+    }
 }
 
 impl ConsoleMode {

@@ -280,6 +280,7 @@ impl TestConsole {
                 finished()
                     .map(|(task, run)| HistoryEntry {
                         id: task.run_id(1),
+                        project: task.project.clone(),
                         role: task.role.name.clone(),
                         subject: task.spec.subject(),
                         run: run.clone(),
@@ -300,6 +301,7 @@ impl TestConsole {
                 };
                 LoadedData::Comparison(Box::new(runs.map(side)))
             }
+            DataRequest::ListeningPorts(..) => LoadedData::Nothing,
             DataRequest::Stats(_) => {
                 let mut summary = GroupedStats::default();
                 for (_, run) in finished() {

@@ -165,6 +165,7 @@ fn show_view(state: &mut ConsoleState, view: View) {
     state.is_full_screen = false;
     state.replay = ReplayState::default();
     state.show_tab(state.tab);
+    state.role_to_select = state.selected_task().filter(|_| view == View::Roles).map(|it| it.task.role.name.clone());
     if view == View::Grid
         && let Some(status) = state.shown_status().or(state.working_tasks().first().copied())
     {

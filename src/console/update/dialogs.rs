@@ -3,11 +3,12 @@
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use tui_input::backend::crossterm::EventHandler;
 
-use super::{browse, handle_action, landing, send_command, task_actions};
+use super::{browse, handle_action, landing, live, send_command, task_actions};
 use crate::console::actions::{ConsoleAction, KeyContext};
 use crate::console::commands::EngineCommand;
+use crate::console::state::form::FormField;
 use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, PromptPurpose};
-use crate::console::state::{ConsoleState, Effect};
+use crate::console::state::{ConsoleState, Effect, ExternalProgram};
 use crate::domain::gate::AnswerScope;
 use crate::engine::{BranchOptions, PushOptions, RetryOptions};
 
@@ -37,6 +38,7 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             browse::set_filter(state, String::new());
             ConsoleMode::Browsing
         }
+        ConsoleMode::Prompt(prompt) if is_cancel => prompt.purpose.mode_afterwards(),
         _ if is_cancel => ConsoleMode::Browsing,
         ConsoleMode::Confirm(_)
         | ConsoleMode::Land(_)
@@ -124,7 +126,13 @@ pub fn press(state: &mut ConsoleState, key: KeyEvent, action: Option<ConsoleActi
             };
             ConsoleMode::Pick(picker)
         }
+        ConsoleMode::Form(form) if !form.is_sent && control && key.code == KeyCode::Char('g') => {
+            let goal = form.text(FormField::Goal).value().to_owned();
+            state.mode = ConsoleMode::Form(form);
+            return Some(Effect::RunExternal(Box::new(ExternalProgram::EditGoal(goal))));
+        }
         ConsoleMode::Form(mut form) if !form.is_sent => {
+            let is_enter = is_enter && !form.is_line_break(key);
             form.press(key, |path| state.full_path(path));
             form.error = if is_enter { form.validation_error() } else { None };
             form.is_sent = is_enter && form.offered.is_some() && form.error.is_none();
@@ -145,6 +153,7 @@ pub fn pick(state: &mut ConsoleState, picker: &Picker, index: usize) -> Option<E
     match picker.matching().get(index)?.target.clone() {
         PickerTarget::Agent(name) => task_actions::open_agent(state, Some(name)),
         PickerTarget::Action(action) => handle_action(state, action),
+        PickerTarget::Port(port) => live::toggle_port(state, port),
         PickerTarget::File(file) => {
             browse::show_file(state, file);
             None
@@ -163,7 +172,9 @@ fn can_submit(prompt: &PromptDialog) -> bool {
 /// order in which `task_actions` lists them.
 fn submit(state: &mut ConsoleState, PromptDialog { text, choice, purpose, .. }: PromptDialog) -> Option<Effect> {
     let input = Some(text.value().trim().to_owned()).filter(|input| !input.is_empty());
+    state.mode = purpose.mode_afterwards();
     match purpose {
+        PromptPurpose::Say { target, .. } => send_command(EngineCommand::Say(target, input?)),
         PromptPurpose::Deny(gate) => send_command(task_actions::answer_command(
             gate,
             false,

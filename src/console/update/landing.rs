@@ -107,7 +107,9 @@ fn continue_resolving(state: &mut ConsoleState, dialog: Box<ConflictDialog>) -> 
         state.mode = ConsoleMode::Conflicts(dialog);
         return None;
     }
-    expect_decision(state, &dialog.target);
+    if !dialog.is_for_sync {
+        expect_decision(state, &dialog.target);
+    }
     send_command(dialog.into_command())
 }
 
@@ -131,6 +133,7 @@ impl ConsoleState {
         }
         match files {
             Ok(files) if !files.is_empty() => dialog.set_files(files),
+            Ok(_) if dialog.is_for_sync => self.mode = ConsoleMode::Browsing,
             Ok(_) => {
                 let confirmation = task_actions::confirmation(self, ConsoleAction::Apply);
                 self.mode = confirmation.map_or(ConsoleMode::Browsing, |dialog| ConsoleMode::Confirm(Box::new(dialog)));

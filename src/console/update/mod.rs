@@ -4,6 +4,7 @@
 mod browse;
 mod dialogs;
 mod landing;
+mod live;
 mod mouse;
 mod task_actions;
 
@@ -20,7 +21,6 @@ use super::state::{ConsoleState, Effect};
 use crate::describe::summary::SummaryTone;
 use crate::domain::run::Run;
 use crate::domain::text;
-use crate::terminal::keys;
 use crate::terminal::screen::InputModes;
 
 pub use task_actions::can_resolve_conflicts;
@@ -46,11 +46,18 @@ pub fn input(state: &mut ConsoleState, event: Event, now: Instant) -> Vec<Effect
 
 /// Inserts pasted text into the focused text field, or sends it to the run's terminal.
 fn paste(state: &mut ConsoleState, pasted: &str) -> Option<Effect> {
+    if matches!(state.mode, ConsoleMode::Typing(_)) {
+        match live::message_prompt(state, "") {
+            Some(prompt) => state.mode = prompt,
+            None => return live::paste_while_typing(state, pasted),
+        }
+    }
+    let keeps_lines = matches!(&state.mode, ConsoleMode::Form(form) if form.is_at_goal());
     if let Some(input) = state.mode.input() {
-        let plain: String = pasted
-            .chars()
+        let is_kept = |character| !text::is_control_or_invisible(character) || (keeps_lines && character == '\n');
+        let plain: String = (pasted.replace("\r\n", "\n").replace('\r', "\n").chars())
             .take(MAX_PASTE_CHARS)
-            .map(|character| if text::is_control_or_invisible(character) { ' ' } else { character })
+            .map(|character| if is_kept(character) { character } else { ' ' })
             .collect();
         let before: String = input.value().chars().take(input.cursor()).collect();
         let after: String = input.value().chars().skip(input.cursor()).collect();
@@ -61,7 +68,7 @@ fn paste(state: &mut ConsoleState, pasted: &str) -> Option<Effect> {
     if let ConsoleMode::Filter(text) = &state.mode {
         browse::set_filter(state, text.value().to_owned());
     }
-    send_to_run(state, |modes| keys::encode_paste(pasted, modes))
+    None
 }
 
 /// Sends input to the run that the user is typing into, if there is one. `encode` makes the bytes for the terminal's
@@ -76,6 +83,10 @@ fn send_to_run(state: &mut ConsoleState, encode: impl FnOnce(InputModes) -> Vec<
         return None;
     }
     state.scroll = 0;
+    if let Some(paste) = &mut state.pending_paste {
+        paste.typed_since.extend(bytes);
+        return None;
+    }
     Some(Effect::Type(run, bytes))
 }
 
@@ -99,13 +110,14 @@ fn press(state: &mut ConsoleState, key: KeyEvent, now: Instant) -> Option<Effect
         {
             state.mode = ConsoleMode::Browsing;
             state.is_attaching = false;
+            state.pending_paste.take_if(|paste| paste.offer.is_some());
             if std::mem::take(&mut state.is_opened_agent) {
                 state.is_single_task = false;
                 state.is_full_screen = false;
             }
             (state.is_single_task && state.is_full_screen && state.gate().is_none()).then_some(Effect::Quit)
         }
-        ConsoleMode::Typing(_) => send_to_run(state, |modes| keys::encode(key, modes)),
+        ConsoleMode::Typing(_) => live::press_while_typing(state, key),
         ConsoleMode::Browsing if is_answer && action?.block_reason(state).is_none() => {
             if is_key_repeat || state.gate_card.as_ref()?.answer_delay_left(now).is_some() {
                 return show_notice(

@@ -3,7 +3,7 @@
 
 use tui_input::Input;
 
-use super::{landing, send_command, show_notice};
+use super::{landing, live, send_command, show_notice};
 use crate::console::actions::ConsoleAction;
 use crate::console::commands::EngineCommand;
 use crate::console::pull_requests::pushed_branch;
@@ -63,6 +63,10 @@ pub fn handle_action(state: &mut ConsoleState, action: ConsoleAction) -> Option<
         ConsoleAction::Resolve | ConsoleAction::Apply if can_resolve_conflicts(state, action) => {
             ConsoleMode::Conflicts(Box::new(ConflictDialog::new(selected_target(state)?, marked_part(state))))
         }
+        ConsoleAction::Sync | ConsoleAction::AutoSync | ConsoleAction::Port | ConsoleAction::TakeOver => {
+            return live::handle_action(state, action);
+        }
+        ConsoleAction::Type if let Some(prompt) = live::message_prompt(state, "") => prompt,
         ConsoleAction::Type => {
             let run = state.run()?.key;
             state.show_tab(Tab::Terminal);
@@ -386,7 +390,7 @@ pub fn confirmation(state: &ConsoleState, action: ConsoleAction) -> Option<Confi
 
 /// Returns the target of an action. It is exactly the run on screen, even if a later one starts. For a queued task, it
 /// is the task as a whole.
-fn selected_target(state: &ConsoleState) -> Option<Target> {
+pub(super) fn selected_target(state: &ConsoleState) -> Option<Target> {
     let status = state.selected_task()?;
     Some(Target {
         task: status.task.clone(),

@@ -106,14 +106,27 @@ fn typing_label(state: &ConsoleState, typed_into: RunKey) -> String {
     } else {
         "back to the console"
     };
+    let is_headless = state.selected_task().is_some_and(|status| status.task.is_headless_agent());
     let status = match (state.selected_task().and_then(|status| status.waiting_for.as_ref()), state.run()) {
         (Some(blocker), _) if state.is_attaching => format!("It waits for {}", text::escape_invisible(blocker)),
+        (_, Some(run)) if Some(run.key) == state.replaced_run && run.key != typed_into => {
+            "The agent is starting".into()
+        }
         (_, Some(run)) if run.key == typed_into && !matches!(run.phase(), Phase::Admitted | Phase::Working) => {
             "The run has ended".into()
         }
         (_, Some(run)) if run.phase() == Phase::Working && run.activity().is_some() => {
             format!("Now {}", text::escape_invisible(&summary::headline(run)))
         }
+        _ if let Some((tone, notice)) = &state.notice
+            && (*tone == SummaryTone::Bad || is_headless) =>
+        {
+            format!("{} {}", tone.symbol(), text::escape_invisible(notice))
+        }
+        (_, Some(run)) if let Some(reason) = &run.sync.refusal => {
+            format!("Not synced: {}", text::escape_invisible(reason))
+        }
+        _ if is_headless => "Type to leave the agent a message".into(),
         _ => "Every other key goes to the task".into(),
     };
     format!("{destination}. {status}")
@@ -165,7 +178,7 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
         }
         (View::Tasks, Tab::Activity) if state.is_task_open => &[Back, Open, Filter, NextTab, Copy],
         (View::Tasks, Tab::Terminal) if state.is_task_open => {
-            &[Back, Type, Apply, Branch, Play, Filter, FullScreen, NextTab, NextNeedingUser]
+            &[Back, Type, Apply, Sync, Branch, TakeOver, Play, Filter, FullScreen, NextTab, NextNeedingUser]
         }
         (View::Tasks, Tab::Checks) if state.is_task_open => {
             &[Back, FollowFinding, NextFinding, Verify, NextTab, NextNeedingUser, Copy]
@@ -195,9 +208,11 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             MarkTask,
             Type,
             Apply,
+            Sync,
             Branch,
             NextTab,
             Open,
+            TakeOver,
             OpenAgent,
             New,
             Kill,
@@ -228,6 +243,8 @@ fn footer_keys(state: &ConsoleState, width: usize) -> Vec<(ConsoleAction, String
             Filter if state.is_task_open || state.view == View::History => "search",
             Land | MarkTask if in_review < 2 => return None,
             Type | Apply | Branch if !is_working => return None,
+            Type if state.selected_task()?.task.is_headless_agent() => "message",
+            Sync if !state.selected_task()?.task.spec.interactive => return None,
             _ => label,
         };
         action.block_reason(state).is_none().then_some((*action, key, label))

@@ -15,11 +15,12 @@ use crate::console::update::can_resolve_conflicts;
 use crate::describe::{forge, summary};
 use crate::domain::agent::attention::AgentState;
 use crate::domain::forge::PullRequestStatus;
-use crate::domain::run::{Phase, Run, Stage, verdict};
+use crate::domain::run::{Phase, PublishedPort, Run, Stage, verdict};
 use crate::domain::text;
 use crate::engine::{MergeForecast, TaskStatus, why_force_is_needed};
 
 const MAX_REASON_LINES: usize = 4;
+const MAX_OUTPUT_LINES: usize = 6;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>, status: &TaskStatus) {
     let Canvas { state, theme, .. } = *canvas;
@@ -184,7 +185,7 @@ fn outcome_text(state: &ConsoleState, status: &TaskStatus) -> Option<(String, St
             if run.phase() == Phase::Working
                 && !matches!(state.mode, ConsoleMode::Typing(_))
                 && status.gates.is_empty()
-                && let Some(text) = live_operation_text(run, &project) =>
+                && let Some(text) = live_text(state, run, &project) =>
         {
             text
         }
@@ -254,9 +255,12 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
         lines.truncate(MAX_REASON_LINES - 1);
         lines.push("… the Checks tab has all of it".into());
     }
+    lines.extend(end_of_failed_output(state));
     let has_feedback = state.pull_request_of(status.task.key).is_some_and(PullRequestStatus::has_feedback)
         && !state.run().is_some_and(is_waiting);
     let actions = [
+        ConsoleAction::Sync,
+        ConsoleAction::Port,
         ConsoleAction::Feedback,
         ConsoleAction::Resolve,
         ConsoleAction::Apply,
@@ -271,11 +275,48 @@ fn outcome(state: &ConsoleState) -> Option<OutcomeBox> {
         let is_same_as_resolve = *action == ConsoleAction::Apply && can_resolve_conflicts(state, *action);
         action.block_reason(state).is_none()
             && !is_same_as_resolve
+            && (*action != ConsoleAction::Sync || state.run().is_some_and(|run| run.sync.refusal.is_some()))
             && (*action != ConsoleAction::Feedback || has_feedback)
             && (*action != ConsoleAction::Branch || state.run().is_some_and(Run::is_accepted))
     })
     .collect();
     Some(OutcomeBox { heading, lines, actions })
+}
+
+/// Returns the last lines that a failed setup or check has printed. The Checks tab shows those of a check itself.
+fn end_of_failed_output(state: &ConsoleState) -> Vec<String> {
+    let Some(run) = state.run() else { return Vec::new() };
+    let of_check = summary::failed_output(run).filter(|_| state.tab != Tab::Checks);
+    let mut lines: Vec<_> = match &run.observed.failed_setup_output {
+        Some(output) => output.lines().collect(),
+        None => of_check
+            .and_then(|output| state.cache.outputs.get(&output))
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+            .collect(),
+    };
+    lines.retain(|line| !line.trim().is_empty());
+    let room = MAX_OUTPUT_LINES.min(usize::from(state.panes().body.height) / 4);
+    let fit = |line: &&str| wrap::fit(&format!("│ {}", line.replace('\t', "    ")), state.panes().text_width());
+    lines[lines.len().saturating_sub(room)..].iter().map(fit).collect()
+}
+
+/// Returns the heading and text for a live run that has a failed sync, an operation, or ports.
+fn live_text(state: &ConsoleState, run: &Run, project: &str) -> Option<(String, String)> {
+    let refusal = run.sync.refusal.clone().filter(|_| run.pending_operation().is_none());
+    let text = refusal.map(|reason| ("not synced".into(), reason)).or_else(|| live_operation_text(run, project));
+    let ports = state.ports();
+    if ports.is_empty() || (text.is_none() && run.recorded_wait().is_some()) {
+        return text;
+    }
+    let describe = |&(port, host_port): &(u16, Option<u16>)| match host_port {
+        Some(host_port) => PublishedPort { port, host_port }.to_string(),
+        None => format!("it listens on port {port}"),
+    };
+    let heading = if run.published_ports().is_empty() { "listening" } else { "published" };
+    let (heading, text) = text.map_or((heading.into(), None), |(heading, text)| (heading, Some(text)));
+    Some((heading, text.into_iter().chain(ports.iter().map(describe)).collect::<Vec<_>>().join("\n")))
 }
 
 /// Returns the heading and text for the last operation on a live run, if there has been one.

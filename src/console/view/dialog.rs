@@ -6,11 +6,11 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Clear, Padding, Paragraph};
 use tui_input::Input;
 
-use super::{Canvas, ClickTarget, faint_lines, key_hints, landing, layout, table_row, wrap};
+use super::{Canvas, ClickTarget, key_hints, landing, layout, table_row, wrap};
 use crate::console::actions::{ACTION_TABLE, ConsoleAction};
+use crate::console::paste::PastedFile;
 use crate::console::state::ConsoleState;
-use crate::console::state::form::{FormField, NewTaskForm};
-use crate::console::state::modes::{ConsoleMode, Picker, PickerTarget, PromptDialog, TrustDialog};
+use crate::console::state::modes::{ConsoleMode, PendingPaste, Picker, PickerTarget, PromptDialog, TrustDialog};
 use crate::console::theme::Theme;
 use crate::domain::text;
 
@@ -25,6 +25,9 @@ const SYMBOL_LEGEND: [&str; 2] = [
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let Canvas { state, theme, .. } = *canvas;
     match &state.mode {
+        ConsoleMode::Typing(_) if let Some(PendingPaste { offer: Some(files), .. }) = &state.pending_paste => {
+            draw_file_offer(canvas, files)
+        }
         ConsoleMode::Browsing | ConsoleMode::Typing(_) | ConsoleMode::Filter(_) => {}
         ConsoleMode::Confirm(dialog) => {
             let keys = [(&*dialog.key.to_string(), dialog.verb), ("Esc", "cancel")];
@@ -45,7 +48,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         ConsoleMode::Prompt(prompt) => draw_prompt(canvas, prompt),
         ConsoleMode::KillSwitch(input) => draw_kill_switch(canvas, input),
         ConsoleMode::Pick(picker) => draw_picker(canvas, picker),
-        ConsoleMode::Form(form) => draw_form(canvas, form),
+        ConsoleMode::Form(form) => super::form::draw(canvas, form),
         ConsoleMode::Help(top) => draw_help(canvas, *top),
     }
 }
@@ -60,6 +63,23 @@ pub(super) fn paragraph(state: &ConsoleState, text: &str) -> Vec<Line<'static>> 
     let mut lines: Vec<_> = wrap::words(text, text_width(state)).into_iter().map(Line::from).collect();
     lines.push(Line::default());
     lines
+}
+
+/// Asks whether to show the agent the files whose paths the user has pasted.
+fn draw_file_offer(canvas: &mut Canvas<'_, '_>, files: &[PastedFile]) {
+    let Canvas { state, theme, .. } = *canvas;
+    let mut missing: Vec<_> = files.iter().filter_map(|file| file.missing.as_ref()).collect();
+    // The files with a warning come first, so that a small screen cannot hide them.
+    missing.sort_by_key(|file| file.warning.is_none());
+    let mut lines = Vec::new();
+    for file in &missing {
+        let path = text::escape_invisible(&state.short_path(&file.path.to_string_lossy()));
+        let style = if file.warning.is_some() { theme.bad } else { Style::new() };
+        let text = format!("{path} is not in the sandbox.\n{}", file.describe());
+        lines.extend(paragraph(state, &text).into_iter().map(|line| line.style(style)));
+    }
+    let title = if missing.len() == 1 { "Show this file?" } else { "Show these files?" };
+    draw_window(canvas, WIDTH, title, theme.gate, lines, &[("y", "show it"), ("Esc", "paste only the text")]);
 }
 
 fn draw_trust(canvas: &mut Canvas<'_, '_>, dialog: &TrustDialog) {
@@ -218,62 +238,8 @@ fn draw_picker(canvas: &mut Canvas<'_, '_>, picker: &Picker) {
     draw_text_field(canvas, row_of(inner, 0), "> ", &picker.text, true);
 }
 
-fn draw_form(canvas: &mut Canvas<'_, '_>, form: &NewTaskForm) {
-    let theme = canvas.theme;
-    let width = usize::from((WIDTH + 10).min(canvas.state.area.width).saturating_sub(4));
-    let inherited =
-        form.offered.as_ref().map(|form_options| form_options.inherited_checks.join("; ")).unwrap_or_default();
-    let about = match FormField::ALL[form.focus] {
-        FormField::Goal if form.is_command() => "A shell command to run in a sandbox.".into(),
-        FormField::Goal => "What the agent is to do.".into(),
-        FormField::Agent => "One of the installed agents. ← → choose.".into(),
-        FormField::Check if !inherited.is_empty() => format!("Left empty, it is the project's own: {inherited}"),
-        FormField::Check => {
-            "A shell command that must pass in a fresh sandbox. With none, the result is unchecked.".into()
-        }
-        FormField::Role => "What the task may write, run and connect to. ← → choose.".into(),
-        FormField::Apply => "Whether a verified change waits for you. ← → choose.".into(),
-        FormField::Project => "The directory that the task works on.".into(),
-        FormField::More => "Any keys of a task file: id = \"tidy\", after = [\"build\"], attempts = 2".to_owned(),
-    };
-    let mut below = match &form.error {
-        Some(error) => wrap::words(&text::shorten(error, 400), width)
-            .into_iter()
-            .map(|line| Line::styled(line, theme.bad))
-            .collect(),
-        None => faint_lines(if form.is_sent { "Queueing…" } else { &about }, width, theme),
-    };
-    below.resize(below.len().max(3), Line::default());
-    let inner = draw_window(
-        canvas,
-        WIDTH + 10,
-        "New task",
-        theme.focus,
-        [vec![Line::default(); FormField::ALL.len() + 1], below].concat(),
-        &[("Enter", "queue it"), ("Tab", "next field"), ("Esc", "cancel")],
-    );
-    for (index, form_field) in FormField::ALL.into_iter().enumerate() {
-        let has_focus = index == form.focus;
-        let label = if form_field == FormField::Goal && form.is_command() {
-            "Command".into()
-        } else {
-            format!("{form_field:?}")
-        };
-        let label = Line::styled(
-            format!("{}{label:9}", if has_focus { "▸" } else { " " }),
-            if has_focus { theme.key } else { theme.faint },
-        );
-        let rest = canvas.draw_inline(row_of(inner, index), [(label, None)]);
-        canvas.click_targets.push((row_of(inner, index), ClickTarget::Choice(index)));
-        match form.choice(form_field) {
-            Some(choice) => canvas.draw_lines(rest, [Line::from(format!("‹ {} ›", text::escape_invisible(&choice)))]),
-            None => draw_text_field(canvas, rest, "", form.text(form_field), has_focus),
-        }
-    }
-}
-
 /// Returns one row of `area`, which is empty if the area has no such row.
-fn row_of(area: Rect, row: usize) -> Rect {
+pub(super) fn row_of(area: Rect, row: usize) -> Rect {
     Rect { y: area.y.saturating_add(row.min(1000) as u16), height: 1, ..area }.intersection(area)
 }
 

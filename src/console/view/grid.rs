@@ -6,6 +6,8 @@ use ratatui::text::Line;
 use super::{Canvas, ClickTarget, list, screen, wrap};
 use crate::console::actions::ConsoleAction;
 use crate::console::state::modes::ConsoleMode;
+use crate::describe::summary;
+use crate::domain::run::Phase;
 use crate::domain::text;
 
 pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
@@ -29,7 +31,12 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         );
         let inner = canvas.draw_box(*cell, &title, is_selected);
         canvas.click_targets.push((*cell, ClickTarget::Task(status.task.key)));
-        if let Some(frame) = state.cache.frames.get(&run.key) {
+        if run.phase() == Phase::Checking {
+            canvas.draw_placeholder(
+                inner.inner(Margin::new(1, 0)),
+                &format!("The agent has ended. Now {}.", summary::headline(run)),
+            );
+        } else if let Some(frame) = state.cache.frames.get(&run.key) {
             screen::draw(
                 canvas.frame,
                 inner,

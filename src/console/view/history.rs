@@ -40,17 +40,17 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
             if search.is_empty() {
                 "No run has finished yet."
             } else {
-                "No run has that in its name, outcome, goal, commands or paths."
+                "No run has that in its name, outcome, goal, prompts, replies, commands or paths."
             },
         );
     }
     let width = usize::from(area.width);
     let if_wide = |columns: usize| if area.width >= 110 { columns } else { 0 };
-    let mut widths = [4, (width / 4).min(28), 20, 7, if_wide(14), if_wide(8), if_wide(9), 0];
+    let mut widths = [4, (width / 5).min(28), (width / 7).min(18), 20, 7, if_wide(14), if_wide(8), if_wide(9), 0];
     // The goal, in the last column, takes the rest.
-    widths[7] = width.saturating_sub(widths.iter().sum());
+    widths[8] = width.saturating_sub(widths.iter().sum());
     let heading = table_row(
-        ["", "RUN", "OUTCOME", "AGO", "ROLE", "TOOK", "COST", "GOAL"].map(|name| (name.into(), theme.faint)),
+        ["", "RUN", "PROJECT", "OUTCOME", "AGO", "ROLE", "TOOK", "COST", "GOAL"].map(|name| (name.into(), theme.faint)),
         widths,
     );
     let selected = state.history_index();
@@ -68,6 +68,7 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
         let cells = [
             (format!("{marker}{symbol}"), style),
             (history_run.id.clone(), Style::new()),
+            (history_run.project.file_name().unwrap_or_default().to_string_lossy().into_owned(), theme.faint),
             (summary::headline(run), style),
             (ago, theme.faint),
             (history_run.role.clone(), theme.faint),

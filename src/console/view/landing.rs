@@ -63,6 +63,9 @@ pub(super) fn draw_conflict(canvas: &mut Canvas<'_, '_>, dialog: &ConflictDialog
     let below = hidden.saturating_sub(dialog.top);
     lines.push(match (below, dialog.remaining()) {
         (1.., _) => Line::styled(format!("↓ {}", text::count(below, "more line")), theme.doubt),
+        (0, 1) if dialog.is_for_sync => {
+            Line::styled("After this choice the agent's sandbox gets the result.", theme.faint)
+        }
         (0, 1) => Line::styled("After this choice the result is checked, and applied.", theme.faint),
         _ => Line::default(),
     });

@@ -196,7 +196,9 @@ fn first_line(state: &ConsoleState, status: &TaskStatus, shows_project: bool, wi
     let is_marked = status.runs.last().is_some_and(|run| state.review_of(run).is_marked);
     let mark = if is_marked { "[x] " } else { "" };
     let rank = status.rank.map(|rank| format!("#{rank} ")).unwrap_or_default();
-    let name = wrap::fit(&format!("{mark}{rank}{}{project}", status.task.id), width.saturating_sub(3 + clock.len()));
+    let title = status.title().map(|title| format!(": {title}")).unwrap_or_default();
+    let name =
+        wrap::fit(&format!("{mark}{rank}{}{project}{title}", status.task.id), width.saturating_sub(3 + clock.len()));
     if Some(status.task.key) == state.selected {
         Line::styled(format!("▸{symbol} {name}{clock}"), theme.selected)
     } else {

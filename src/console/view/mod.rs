@@ -8,6 +8,7 @@ mod claims;
 mod detail;
 mod dialog;
 mod diff;
+mod form;
 mod grid;
 mod group;
 mod history;

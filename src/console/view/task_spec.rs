@@ -17,9 +17,10 @@ const LABEL_WIDTH: usize = 13;
 /// Formats an amount of one of the budget's resources.
 type AmountFormatter = fn(f64) -> String;
 
-pub fn lines(state: &ConsoleState, TaskStatus { task, runs, .. }: &TaskStatus, theme: &Theme) -> Vec<Line<'static>> {
+pub fn lines(state: &ConsoleState, status: &TaskStatus, theme: &Theme) -> Vec<Line<'static>> {
+    let TaskStatus { task, runs, .. } = status;
     let width = state.panes().text_width();
-    let goal = text::shorten(task.spec.goal.as_deref().unwrap_or_default(), 8000);
+    let goal = text::shorten(task.spec.goal.as_deref().or(status.title()).unwrap_or_default(), 8000);
     let sections = [
         ("Goal".to_owned(), wrap::words(&goal, width).into_iter().map(Line::from).collect()),
         ("Budget".to_owned(), budget(state, task, runs.len(), theme)),

@@ -8,11 +8,12 @@ use serde_json::Value;
 use super::AgentArgument;
 
 /// The name of every placeholder. `docs/agents.md` explains each one.
-pub const PLACEHOLDER_NAMES: [&str; 18] = [
+pub const PLACEHOLDER_NAMES: [&str; 19] = [
     "prompt",
     "rules",
     "brief",
     "resume",
+    "resume_without_prompt",
     "model",
     "role_model",
     "api",
@@ -65,11 +66,15 @@ impl TemplateValues {
         dotted.split('.').filter_map(|key| self.fill_text(key)).collect()
     }
 
-    /// Fills in a list of arguments. The argument `{resume}` expands to all the words of `resume`.
+    /// Fills in a list of arguments. The argument `{resume}` expands to all the words of `resume`, and so does
+    /// `{resume_without_prompt}` if there is no prompt.
     pub fn fill_arguments(&self, arguments: &[AgentArgument], resume: &[String]) -> Vec<String> {
         let fill_all = |words: &[String]| words.iter().map(|word| self.fill_text(word)).collect::<Option<Vec<_>>>();
         let filled = arguments.iter().filter_map(|argument| match argument {
             AgentArgument::Word(word) if word == "{resume}" => fill_all(resume),
+            AgentArgument::Word(word) if word == "{resume_without_prompt}" => {
+                fill_all(resume).filter(|_| !self.0.contains_key("prompt"))
+            }
             AgentArgument::Word(word) => fill_all(std::slice::from_ref(word)),
             AgentArgument::Group(words) => fill_all(words),
         });

@@ -117,11 +117,21 @@ impl Change {
 
     /// Returns one change that has the effect of this change followed by `next`.
     pub fn then(&self, next: &Self) -> Self {
+        self.then_keeping_paths(next).without_unchanged()
+    }
+
+    /// Does the same as [`Self::then`], but keeps an entry for each file that ends up unchanged.
+    pub fn then_keeping_paths(&self, next: &Self) -> Self {
         let mut files: BTreeMap<_, _> = self.files.iter().map(|file| (&file.path, file.clone())).collect();
         for file in &next.files {
             files.entry(&file.path).and_modify(|earlier| earlier.new = file.new).or_insert_with(|| file.clone());
         }
-        Self::from_files(files.into_values().filter(|file| file.old != file.new).collect())
+        Self::from_files(files.into_values().collect())
+    }
+
+    pub fn without_unchanged(mut self) -> Self {
+        self.files.retain(|file| file.old != file.new);
+        self
     }
 
     /// Returns what is left of this change once `applied` has been applied. Both must start from the same base.

@@ -238,6 +238,29 @@ pub enum Event {
     Shell {
         command: String,
     },
+    /// A sync wrote this change into the agent's sandbox. `commit` is set if it also moved the sandbox's HEAD.
+    Synced {
+        change: Change,
+        commit: Option<String>,
+        automatic: bool,
+    },
+    SyncRefused {
+        reason: String,
+    },
+    /// The user left this message for the agent.
+    Said {
+        text: String,
+    },
+    /// The agent's sandbox got a read-only copy of a file of the host.
+    FileShown {
+        path: String,
+        digest: Digest,
+    },
+    /// The user published a port of the sandbox on the host. Without a `host_port`, they closed it again.
+    Port {
+        port: u16,
+        host_port: Option<u16>,
+    },
     /// The user edited a file of the change.
     Edited {
         path: RelPath,

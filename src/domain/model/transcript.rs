@@ -29,7 +29,7 @@ pub struct ToolResult {
 /// A message that the gateway has added to a conversation.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PlacedNotice {
-    /// Identifies the tool result that the message follows.
+    /// Identifies the tool result or the prompt that the message follows.
     pub after: String,
     pub text: String,
 }
@@ -43,6 +43,17 @@ impl ToolCall {
 }
 
 impl TranscriptEntry {
+    /// Returns the start of the entry as one line, if it seems to be something that the user has typed. Agents add
+    /// texts of their own as the user, which start with a tag.
+    pub fn title(&self) -> Option<String> {
+        const MAX_CHARS: usize = 100;
+        let Self::Text { role, text } = self else { return None };
+        let is_typed =
+            role == "user" && !["<", "[Image:", "checkrein"].iter().any(|start| text.trim().starts_with(start));
+        let words: Vec<_> = text.split_whitespace().take(MAX_CHARS).collect();
+        (is_typed && !words.is_empty()).then(|| crate::domain::text::shorten(&words.join(" "), MAX_CHARS))
+    }
+
     /// The `role` of the text that the model wrote. A role here is the speaker in a model's API, and not a checkrein
     /// role.
     pub const MODEL_ROLE: &str = "assistant";

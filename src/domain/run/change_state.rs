@@ -360,10 +360,12 @@ impl Run {
 
     pub fn remove_last_step(&mut self) {
         self.change.steps.pop();
+        self.sync.limit_steps(self.change.steps.len());
     }
 
     pub fn replace_steps(&mut self, steps: Vec<Digest>) {
         self.change.steps = steps;
+        self.sync.limit_steps(0);
     }
 
     pub fn set_size(&mut self, size: ChangeSize) {
@@ -397,6 +399,11 @@ impl Run {
         self.add_edited_file(resolution.path.to_string());
         self.change.resolutions.retain(|earlier| earlier.path != resolution.path);
         self.change.resolutions.push(resolution);
+    }
+
+    /// Drops the resolutions, once a sync has written them into the sandbox.
+    pub fn clear_resolutions(&mut self) {
+        self.change.resolutions.clear();
     }
 
     /// Returns the commit on the user's own branch that `land --commit` made of the change.

@@ -10,6 +10,7 @@ mod observations;
 mod operations;
 mod outcome;
 mod proof;
+mod sync;
 #[cfg(test)]
 pub mod tests;
 pub mod verdict;
@@ -39,6 +40,7 @@ pub use proof::{
     CUT_SHORT, ChangePlace, ComparedTree, ComparisonProgress, FindingEffect, HIDDEN_CHECK_FAILED, Proof, ProofFinding,
     TestCounts, TestSummary,
 };
+pub use sync::SyncState;
 
 /// Why an operation is refused when its live run ends before the operation is carried out.
 pub const RUN_ENDED_FIRST: &str = "the run ended first";
@@ -58,6 +60,8 @@ pub struct Run {
     /// This is set if the run is a round of a long task.
     pub round: Option<Round>,
     pub observed: Observations,
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub sync: SyncState,
     lifecycle: Lifecycle,
     report: Option<AgentReport>,
     outcome: Outcome,
@@ -79,9 +83,10 @@ pub struct Run {
 #[serde(default)]
 pub struct StartingPoint {
     /// The digest of the source files in the run's base, or `None` until the run has a workspace. Later this includes
-    /// any steps that were applied, so that it always describes what the checks ran on.
+    /// any steps that were applied and any syncs, so that it always describes what the checks ran on.
     pub source: Option<Digest>,
-    /// The commit that was checked out when the run began, or the commit that the task's `from` names.
+    /// The commit that was checked out when the run began, or the commit that the task's `from` names. A sync moves
+    /// this and `branch` along with the sandbox's HEAD.
     pub commit: Option<String>,
     /// The branch that was checked out when the run began, unless the task starts `from` a commit.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -238,6 +243,7 @@ impl Run {
         self.start.listing = None;
         self.observed.history.pack = None;
         self.change.prepared_branch = None;
+        self.sync = SyncState { count: self.sync.count, ..SyncState::default() };
         self.change.steps.clear();
         self.change.resolutions.clear();
     }

@@ -34,6 +34,12 @@ pub struct Observations {
     /// Whether the agent has read an issue, a pull request or a CI log.
     #[serde(skip_serializing_if = "is_default")]
     pub has_read_forge: bool,
+    /// The start of the first prompt that the user gave to an agent without a goal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// The end of the output of the setup before the agent, if that failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_setup_output: Option<String>,
     pub overlaps: Vec<Overlap>,
     /// The paths that the user has approved changing, as `(rule that asked for approval, path)`.
     pub approved_paths: Vec<(String, RelPath)>,

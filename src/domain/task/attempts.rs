@@ -167,6 +167,8 @@ pub mod tests {
             agent_dir: None,
             group: None,
             issue: None,
+            auto_sync: false,
+            taken_over: None,
             goal: None,
             stop_when: None,
             inputs: vec![],

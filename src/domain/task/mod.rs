@@ -112,6 +112,20 @@ pub struct TaskSpec {
     /// The issue that the goal quotes.
     #[serde(default, skip_serializing_if = "is_default")]
     pub issue: Option<IssueLink>,
+    /// Whether an interactive run gets the user's changes whenever its agent waits for input.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub auto_sync: bool,
+    /// How the task ran before the user took it over, while they have it open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub taken_over: Option<TakenOver>,
+}
+
+/// The settings that a takeover has replaced, and that a retry puts back.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct TakenOver {
+    was_interactive: bool,
+    apply: ApplyMode,
+    attempts: u32,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -249,6 +263,9 @@ impl Check {
 }
 
 impl TaskState {
+    pub const ALL: [Self; 7] =
+        [Self::Queued, Self::Running, Self::Review, Self::Done, Self::Failed, Self::Cancelled, Self::Unknown];
+
     pub fn is_active(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
@@ -275,6 +292,11 @@ impl Task {
         self.submitter.forge.is_some() && !self.spec.trial
     }
 
+    /// Returns whether the task has an agent that reads nothing from its terminal.
+    pub fn is_headless_agent(&self) -> bool {
+        self.resolved_agent.agent.is_some() && !self.spec.interactive
+    }
+
     /// Returns the model that the agent is told to use, if the task or its role names one.
     pub fn model(&self) -> Option<&str> {
         self.spec.model.as_deref().or(self.role.models.first().map(|rule| rule.text.as_str()))
@@ -288,16 +310,41 @@ impl Task {
 }
 
 impl TaskSpec {
+    /// Makes the task an open one, which the user drives and applies, or else what it was before that.
+    pub fn set_taken_over(&mut self, is_taken_over: bool) {
+        if let Some(before) = self.taken_over.take() {
+            self.open = false;
+            self.interactive = before.was_interactive;
+            self.apply = before.apply;
+            self.attempts = before.attempts;
+        }
+        if is_taken_over && !self.open {
+            self.taken_over =
+                Some(TakenOver { was_interactive: self.interactive, apply: self.apply, attempts: self.attempts });
+            self.open = true;
+            self.interactive = true;
+            self.attempts = 1;
+            if self.apply != ApplyMode::Never {
+                self.apply = ApplyMode::Ask;
+            }
+        }
+    }
+
     /// Returns the setup command to run before the agent. A task from `checkrein open` skips it and starts at once on
-    /// the user's tree, unless it starts from a commit or has services.
+    /// the user's tree, unless it starts from a commit, has services or has been taken over.
     pub fn setup_before_agent(&self) -> Option<&String> {
-        let starts_at_once = self.open && self.from.is_none() && self.services.is_empty();
+        let starts_at_once = self.open && self.taken_over.is_none() && self.from.is_none() && self.services.is_empty();
         if starts_at_once { None } else { self.setup.as_ref() }
     }
 
     /// Returns the directory in which the agent starts, or `None` if that is the project's root.
     pub fn working_directory(&self) -> Option<&str> {
         Some(self.agent_dir.as_deref().unwrap_or(&self.dir)).filter(|dir| !dir.is_empty())
+    }
+
+    /// Returns whether the agent starts to work on a goal by itself, and does not wait for the user.
+    pub fn starts_with_goal(&self) -> bool {
+        self.goal.is_some() && self.taken_over.is_none()
     }
 
     /// Returns whether this is a long task, which works through a list of features in rounds.

@@ -1,6 +1,7 @@
 //! Queries about many finished runs at once, and about what has been learnt from them.
 
 use std::collections::HashMap;
+use std::collections::HashSet;
 use std::path::Path;
 
 use crate::config::notes::ProjectNote;
@@ -15,6 +16,11 @@ impl Engine {
     /// Returns up to `limit` finished runs that match all of `words`, latest first.
     pub fn search_history(&self, words: &[&str], limit: usize) -> Result<Vec<HistoryEntry>> {
         self.store.history(words, limit)
+    }
+
+    /// Returns the tasks with a run that the history's search finds `word` in, even if that run has not finished.
+    pub fn tasks_with_word(&self, word: &str) -> Result<HashSet<TaskKey>> {
+        self.store.tasks_with_word(word)
     }
 
     /// Adds up the finished runs of one project, or of all.

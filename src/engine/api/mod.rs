@@ -8,6 +8,7 @@ mod evidence;
 mod forge;
 mod knowledge;
 mod landing;
+mod live;
 pub mod subscription;
 pub mod tasks;
 pub mod terminal;

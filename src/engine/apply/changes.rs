@@ -1,9 +1,10 @@
 //! The different views of a run's change.
 //!
 //! A live run can be applied several times. Each such *step* is a change of its own, stored in a blob, that starts
-//! where the step before it ended. The run's stored change is what the agent did after the last step.
+//! where the step before it ended, unless a sync has come between the two. The run's stored change is what the agent did after the last step.
 
 use crate::domain::change::{Change, Digest};
+use crate::domain::path::RelPath;
 use crate::domain::review::ChangeSelection;
 use crate::domain::run::Run;
 use crate::domain::task::{Task, attempts};
@@ -11,7 +12,8 @@ use crate::engine::store::Store;
 use crate::engine::{branches, rounds};
 use crate::error::{ErrorContext, Result};
 use crate::workspace::blobs::BlobStore;
-use crate::workspace::merge::MergeStyle;
+use crate::workspace::collect::Reference;
+use crate::workspace::merge::{MergeStyle, replay};
 
 /// Stores a change as a blob, and syncs it to the disk.
 pub fn save(blobs: &BlobStore, change: &Change) -> Result<Digest> {
@@ -34,18 +36,57 @@ pub fn carried(blobs: &BlobStore, run: &Run) -> Result<Change> {
     }
 }
 
+/// Returns the work of `first` and then `next` as one change, without what a sync has brought in between them.
+pub fn join(blobs: &BlobStore, first: &Change, next: &Change) -> Result<Change> {
+    replay::join(first, next, blobs).cannot("combine the steps of the change")
+}
+
 /// Returns all of the run's steps combined into one change.
 pub fn applied_steps(blobs: &BlobStore, run: &Run) -> Result<Change> {
+    applied_steps_where(blobs, run, |_, _| true)
+}
+
+/// Combines the run's steps, with only the files for which `keeps` is true. It is given the step's index.
+pub fn applied_steps_where(blobs: &BlobStore, run: &Run, keeps: impl Fn(usize, &RelPath) -> bool) -> Result<Change> {
     let mut combined = Change::default();
-    for step in run.steps() {
-        combined = combined.then(&load(blobs, *step)?);
+    for (index, step) in run.steps().iter().enumerate() {
+        let mut step = load(blobs, *step)?;
+        step.files.retain(|file| keeps(index, &file.path));
+        combined = join(blobs, &combined, &step)?;
     }
     Ok(combined)
 }
 
 /// Returns everything that a finished run has changed: its steps, and then its stored change.
 pub fn including_applied_steps(store: &Store, run: &Run, blobs: &BlobStore) -> Result<Change> {
-    Ok(applied_steps(blobs, run)?.then(&store.change(run.key)?))
+    join(blobs, &applied_steps(blobs, run)?, &store.change(run.key)?)
+}
+
+/// Returns the files that the run's own change starts from.
+pub fn reference(blobs: &BlobStore, run: &Run) -> Result<Reference> {
+    let Some(synced) = run.sync.reference else {
+        return Ok(Reference { change: applied_steps(blobs, run)?, ..Reference::default() });
+    };
+    let unfinished_write = run.sync.unfinished_write.map(|write| load(blobs, write)).transpose()?.unwrap_or_default();
+    Ok(Reference { change: load(blobs, synced)?, is_synced: true, unfinished_write })
+}
+
+/// Stores the reference of a synced run as it is once `step` is applied. Returns `None` for any other run.
+pub fn reference_with_step(blobs: &BlobStore, run: &Run, step: &Change) -> Result<Option<Digest>> {
+    run.sync.reference.map(|reference| save(blobs, &load(blobs, reference)?.then_keeping_paths(step))).transpose()
+}
+
+/// Stores the reference of a synced run as it is once `step` is undone. Returns `None` for any other run.
+pub fn reference_without_step(blobs: &BlobStore, run: &Run, step: &Change) -> Result<Option<Digest>> {
+    let Some(reference) = run.sync.reference else { return Ok(None) };
+    let mut reference = load(blobs, reference)?;
+    for file in &mut reference.files {
+        if let Some(applied) = step.file(&file.path) {
+            file.new =
+                replay::take_out(applied, file.new, blobs).cannot("take the step out of the sandbox's reference")?;
+        }
+    }
+    save(blobs, &reference).map(Some)
 }
 
 /// Returns the change to show to the user: what is left to decide on, or the whole change once all of it is applied.

@@ -9,10 +9,12 @@ use crate::domain::change::markers::{self, MarkedText};
 use crate::domain::change::{FileChange, FileVersion};
 use crate::domain::event::Event;
 use crate::domain::review::ChangeSelection;
+use crate::domain::run::Run;
+use crate::domain::task::Task;
 use crate::engine::ipc::wake;
 use crate::engine::landing::forecast;
 use crate::engine::tasks::target::Target;
-use crate::engine::{Engine, evidence, runs};
+use crate::engine::{Engine, evidence, runs, sync};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::git::GitRepository;
 use crate::workspace::git::merge_tool::MergeTool;
@@ -45,11 +47,19 @@ pub fn hint(run_id: &str) -> String {
     )
 }
 
+/// Returns the run if its change can be merged with the project, for an apply or for a sync.
+fn require_mergeable<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
+    match sync::require_syncable(task, run) {
+        Ok(run) if !task.spec.interactive => Ok(run),
+        _ => request::require_appliable(task, run),
+    }
+}
+
 /// Returns the conflicts of the selected part of a change, with the project as it will be after the applies that are in
 /// progress. If all of them are resolved and the result was refused, they are returned again for another try.
 pub fn find(engine: &Engine, target: &Target, selected: &ChangeSelection) -> Result<Vec<OpenConflict>> {
     let Target { task, run, .. } = &target.reread(engine)?;
-    let run = request::require_appliable(task, run.as_ref())?;
+    let run = require_mergeable(task, run.as_ref())?;
     let blobs = engine.blobs();
     let project = Project::for_task(&engine.paths, task)?;
     let change = if run.is_live() {
@@ -107,7 +117,7 @@ pub fn resolve(engine: &Engine, target: &Target, conflict: &Conflict, choice: Co
     blobs.sync().cannot("store the resolution")?;
     store.transaction(|| {
         let target = target.reread(engine)?;
-        let run = request::require_appliable(&target.task, target.run.as_ref())?;
+        let run = require_mergeable(&target.task, target.run.as_ref())?;
         evidence::record(store, run.key, Event::Edited { path: conflict.path.clone(), old, new })?;
         runs::update(store, run.key, |run| run.add_resolution(conflict.resolved_as(files)))
     })?;

@@ -77,14 +77,14 @@ fn live_diff(engine: &Engine, task: &Task, run: &Run) -> Result<Option<ChangeWit
         .tempdir_in(engine.paths.workspaces())
         .cannot("read the live change")?;
     let blobs = BlobStore::new(contents.path().into()).with_fallback(engine.blobs());
-    let applied_steps = changes::applied_steps(&engine.blobs(), run)?;
+    let reference = changes::reference(&engine.blobs(), run)?;
     let collector = Collector {
         project: &project,
         base: &base,
         deliver: &task.spec.deliver,
         blobs: &blobs,
         mode: CollectMode::Live,
-        applied: &applied_steps,
+        reference: &reference,
         commit: run.start.commit.as_deref(),
     };
     let change = collector.collect(&upper)?.change;

@@ -137,6 +137,26 @@ pub(super) fn configured_editor() -> Option<String> {
     ["VISUAL", "EDITOR"].iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()))
 }
 
+/// Lets the user edit `text` in their editor, as a file called `name`, and returns the result.
+pub fn edit_text(name: &str, text: &str) -> Result<String> {
+    let directory = tempfile::Builder::new().prefix("checkrein-edit-").tempdir().cannot("make a file to edit")?;
+    let file = directory.path().join(name);
+    std::fs::write(&file, text).cannot("make a file to edit")?;
+    let editor = configured_editor().unwrap_or("vi".into());
+    let status = run_editor(&editor, &file)?;
+    if !status.success() {
+        return Err(Error::refused(format!("`{editor}` ended with {status}, so the text stays as it was")));
+    }
+    let edited = std::fs::read(&file).cannot("read the edited text")?;
+    match crate::domain::text::decode(&edited) {
+        Ok(text) => Ok(text.into_owned()),
+        Err(_) => {
+            let _ = directory.keep();
+            Err(Error::refused("the edited text is not UTF-8").hint(format!("it is kept in {}", file.display())))
+        }
+    }
+}
+
 /// Opens `file` in `editor`, from the file's own directory, and waits for the editor to exit.
 pub(super) fn run_editor(editor: &str, file: &Path) -> Result<ExitStatus> {
     let mut command = Command::new("/bin/sh");

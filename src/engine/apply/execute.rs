@@ -28,9 +28,7 @@ use crate::workspace::selection::select;
 
 /// The work of a run that can be applied or committed to a branch.
 pub struct AvailableWork {
-    /// The steps that were applied while the run was live, as one change.
-    pub applied_steps: Change,
-    /// What the agent has changed since those steps.
+    /// What the agent has changed since the steps that were applied while the run was live.
     pub change: Change,
     /// The messages of the agent's own commits.
     pub commits: Vec<String>,
@@ -134,10 +132,8 @@ fn verify_snapshot(job: &Job) -> Result<()> {
 /// if it were a finished change.
 fn available_work(job: &Job) -> Result<AvailableWork> {
     let run = job.run()?;
-    let applied_steps = changes::applied_steps(&job.blobs, &run)?;
     if !run.is_live() {
         return Ok(AvailableWork {
-            applied_steps,
             change: job.store.change(job.key)?,
             commits: job.store.commits(job.key)?,
             history: run.observed.history,
@@ -145,8 +141,8 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
     }
     job.set_activity("taking a snapshot")?;
     let base = Base::held_by(&job.project, BaseHolder::Run(job.key)).ok_or_else(|| Error::host("its base is gone"))?;
-    let snapshot = job.collect(&base, &applied_steps, CollectMode::Live)?;
-    let whole = applied_steps.then(&snapshot.change);
+    let snapshot = job.collect(&base, CollectMode::Live)?;
+    let whole = changes::join(&job.blobs, &changes::applied_steps(&job.blobs, &run)?, &snapshot.change)?;
     let (history, notes) = job.read_history(&base, &whole)?;
     notes.into_iter().for_each(|note| job.record_run_note(note));
     let flags = history.flags().chain(flags::for_change(&whole, &job.blobs)?).collect();
@@ -158,7 +154,7 @@ fn available_work(job: &Job) -> Result<AvailableWork> {
             return Err(Error::refused(objections.join("; ")).hint(recheck::failure_hint(&run)));
         }
     }
-    Ok(AvailableWork { applied_steps, change: snapshot.change, commits: snapshot.commits, history })
+    Ok(AvailableWork { change: snapshot.change, commits: snapshot.commits, history })
 }
 
 /// Returns whether the checks must have passed on exactly the files that the pending operation writes.

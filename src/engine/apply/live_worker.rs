@@ -1,33 +1,44 @@
-//! The thread that carries out the user's operations on a run while its agent keeps working.
+//! The thread that carries out the user's operations and syncs on a run while its agent keeps working.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::execute;
 use crate::domain::event::Event;
+use crate::engine::ipc::commands::{CommandResponder, RunReply};
 use crate::engine::runner::job::{Job, JobMessage};
+use crate::engine::sync::LiveSync;
+use crate::engine::sync::automatic::ProjectWatcher;
 use crate::error::{ErrorContext, Result};
 use crate::os::{progress, thread};
 use crate::workspace::base::Base;
 use crate::workspace::remove::remove_tree;
 
+/// How long the automatic sync waits after it could not read the project.
+const RETRY_DELAY: Duration = Duration::from_secs(10);
+
 /// A handle on the thread. Dropping the handle waits for the operation in progress.
 pub struct LiveApplyWorker {
     should_stop: Arc<AtomicBool>,
     sender: Sender<JobMessage>,
+    /// The requests for a sync. They have their own channel, because running the checks empties the job's inbox.
+    sync_requests: Sender<CommandResponder>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl LiveApplyWorker {
-    pub fn start(main: &Job) -> Result<Self> {
+    pub fn start(main: &Job, sync: LiveSync) -> Result<Self> {
         let job = main.for_live_apply()?;
         let sender = job.sender.clone();
         let should_stop = Arc::<AtomicBool>::default();
         let stop_flag = should_stop.clone();
+        let (sync_requests, requested_syncs) = channel::<CommandResponder>();
         let serve = move || {
             let _watched = progress::watch_this_thread();
+            let mut watcher = ProjectWatcher::default();
             loop {
                 // An operation that was requested before the agent ended is still carried out.
                 let is_last = stop_flag.load(Ordering::SeqCst);
@@ -36,12 +47,29 @@ impl LiveApplyWorker {
                     Ok(false) => {}
                     Err(error) => tracing::error!("cannot carry out an operation: {}", error.chain()),
                 }
-                if is_last || job.next_message(None).is_none() {
+                if is_last {
                     break;
                 }
+                if let Ok(responder) = requested_syncs.try_recv() {
+                    responder.send(sync.run(&job, false).map(RunReply::Done));
+                    continue;
+                }
+                let timeout = watcher.poll(&job, &sync).unwrap_or_else(|error| {
+                    tracing::error!("cannot watch the project: {}", error.chain());
+                    Some(RETRY_DELAY)
+                });
+                job.next_message(timeout);
             }
         };
-        Ok(Self { should_stop, sender, thread: Some(thread::spawn("live-apply", serve).cannot("start the run")?) })
+        let thread = Some(thread::spawn("live-apply", serve).cannot("start the run")?);
+        Ok(Self { should_stop, sender, sync_requests, thread })
+    }
+
+    /// Has the thread sync the sandbox, after any operation that is in progress.
+    pub fn request_sync(&self, responder: CommandResponder) {
+        // If the thread is gone, the responder is dropped, which tells the user so.
+        let _ = self.sync_requests.send(responder);
+        let _ = self.sender.send(JobMessage::Wake);
     }
 }
 

@@ -37,8 +37,15 @@ pub fn apply(job: &Job, whole: &Change, selected: &ChangeSelection) -> Result<()
     let merged = merge_and_check(job, &run, &applier, &change, change != *whole, changes::merge_style(&run))?;
     applied.push(merged.clone());
     let step = if run.is_live() { Some(changes::save(&job.blobs, &change)?) } else { None };
+    let reference = if run.is_live() { changes::reference_with_step(&job.blobs, &run, &change)? } else { None };
     write_and_record(job, &run, &applier, merged, &applied, |store| match step {
-        Some(step) => runs::update(store, job.key, |run| run.add_step(step)).map(drop),
+        Some(step) => {
+            let add_step = |run: &mut Run| {
+                run.add_step(step);
+                run.sync.reference = reference;
+            };
+            runs::update(store, job.key, add_step).map(drop)
+        }
         None => {
             let merger = Merger::new(&job.project, &job.blobs, MergeStyle::WithoutDrivers);
             let rest = || merger.merge_cleanly(applier.tree(), whole, ChangeOrigin::of(&run));
@@ -88,17 +95,29 @@ pub fn undo(job: &Job) -> Result<()> {
     let run = job.run()?;
     let mut applied = job.store.applied(job.key)?;
     let is_undoing_step = run.steps().len() == applied.len();
-    let step = match run.steps().last() {
-        Some(step) if is_undoing_step => Some(changes::load(&job.blobs, *step)?),
-        _ => None,
+    let written = applied.pop().unwrap_or_default();
+    let step = match run.steps().last().filter(|_| is_undoing_step) {
+        // A sync has given the sandbox the step as it was merged into the project.
+        Some(_) if run.steps().len() <= run.sync.earlier_steps => Some(written.clone()),
+        step => step.map(|step| changes::load(&job.blobs, *step)).transpose()?,
     };
-    let reversal = reverse_change(job, &run, &applier, &applied.pop().unwrap_or_default())?;
+    let reversal = reverse_change(job, &run, &applier, &written)?;
+    let mut reference = run.sync.reference;
+    let mut change = None;
+    match &step {
+        Some(step) if run.is_live() => reference = changes::reference_without_step(&job.blobs, &run, step)?,
+        Some(step) => change = Some(changes::join(&job.blobs, step, &job.store.change(job.key)?)?),
+        None => {}
+    }
     write_and_record(job, &run, &applier, reversal, &applied, |store| {
-        if let Some(step) = step {
-            runs::update(store, job.key, Run::remove_last_step)?;
-            if !run.is_live() {
-                replace_change(job, store, &step.then(&store.change(job.key)?))?;
-            }
+        if step.is_some() {
+            runs::update(store, job.key, |run| {
+                run.remove_last_step();
+                run.sync.reference = reference;
+            })?;
+        }
+        if let Some(change) = &change {
+            replace_change(job, store, change)?;
         }
         let undone = runs::update(store, job.key, |run| run.mark_undone(!applied.is_empty(), Timestamp::now()))?;
         if run.stage() == Some(Stage::Confirmed)

@@ -1,6 +1,7 @@
 //! A live run's open gates. There is one gate for each distinct request, however many callers wait at it.
 
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::engine::actions::tools;
 use crate::engine::runner::filter::{BlockedCall, Filter};
 use crate::engine::runner::job::{Job, JobMessage};
 use crate::engine::runner::network::NetworkServices;
+use crate::engine::runner::shown_files::ShownFiles;
 use crate::error::Result;
 use crate::gateway::holds::{GateNotice, ModelHold};
 use crate::os::process::poll_fd;
@@ -33,6 +35,7 @@ pub struct Gates<'a> {
     grants: SharedGrants,
     filter: Arc<Filter>,
     pub network: NetworkServices,
+    pub shown_files: ShownFiles<'a>,
     open: Vec<WaitingGate>,
 }
 
@@ -55,8 +58,14 @@ enum Asker {
 }
 
 impl<'a> Gates<'a> {
-    pub fn new(job: &'a Job, grants: SharedGrants, filter: Arc<Filter>, network: NetworkServices) -> Self {
-        Self { job, grants, filter, network, open: Vec::new() }
+    pub fn new(
+        job: &'a Job,
+        grants: SharedGrants,
+        filter: Arc<Filter>,
+        network: NetworkServices,
+        shown_files: ShownFiles<'a>,
+    ) -> Self {
+        Self { job, grants, filter, network, shown_files, open: Vec::new() }
     }
 
     /// Returns whether something in the sandbox is waiting for the user.
@@ -98,6 +107,7 @@ impl<'a> Gates<'a> {
     pub fn ask(&mut self, mut request: GateRequest, reply: oneshot::Sender<GateAnswer>) -> Result<()> {
         self.grants.lock().load_saved_answers(self.job);
         let answer = tools::prepare_request(self.job, &self.grants, &mut request)
+            .or_else(|| self.prepare_read_request(&mut request))
             .or_else(|| self.known_answer(&request))
             .or_else(|| self.too_many_gates(&request).map(|reason| GateAnswer::unanswered(Answerer::Role, reason)));
         match answer {
@@ -154,6 +164,29 @@ impl<'a> Gates<'a> {
     fn too_many_gates(&self, request: &GateRequest) -> Option<String> {
         let is_new = !self.open.iter().any(|open| open.request.is_same(request));
         (is_new && self.open.len() >= MAX_OPEN_GATES).then(|| format!("{MAX_OPEN_GATES} gates are open already"))
+    }
+
+    /// Describes the file of a request to read one, and makes the request cover the file that its path leads to now.
+    /// Returns a denial if the file is never shown. Only the user learns of any other problem, so that an agent cannot
+    /// find out what the host has.
+    fn prepare_read_request(&self, request: &mut GateRequest) -> Option<GateAnswer> {
+        let PermissionRequest::Read(path) = requested_permission(request)? else { return None };
+        let path = Path::new(&path);
+        if let Err(error) = self.shown_files.require_allowed(path) {
+            return Some(GateAnswer::unanswered(Answerer::Role, error.one_line()));
+        }
+        request.document = Some(match self.shown_files.inspect(path) {
+            Ok(Some(file)) => {
+                request.covers = PermissionRequest::Read(file.real_path.display().to_string()).to_string();
+                file.describe()
+            }
+            Ok(None) => {
+                let reason = Some("the sandbox has that file already".into());
+                return Some(GateAnswer { approved: true, scope: AnswerScope::Once, reason, by: Answerer::Role });
+            }
+            Err(error) => error.one_line(),
+        });
+        None
     }
 
     /// Returns the answer to `request` if the role or an earlier answer already decides it.
@@ -229,21 +262,34 @@ impl<'a> Gates<'a> {
         still_waiting
     }
 
-    /// Acts on the answer to a permission request or an action before the agent gets it: opens a granted port, or
-    /// records a denial.
+    /// Acts on the answer to a permission request or an action before the agent gets it: opens a granted port, shows a
+    /// file, or records a denial.
     fn carry_out(&self, request: &GateRequest, mut answer: GateAnswer) -> GateAnswer {
         let permission = requested_permission(request);
         if permission.is_none() && request.kind != GateKind::Action {
             return answer;
         }
         if answer.approved
-            && let Some(PermissionRequest::Port(port)) = permission
-            && let Err(error) = self.network.grant_port(port)
+            && let Some(PermissionRequest::Port(port)) = &permission
+            && let Err(error) = self.network.grant_port(*port)
         {
             answer = GateAnswer::unanswered(
                 Answerer::Role,
                 format!("it was granted, but the port cannot be opened inside: {error}"),
             );
+        }
+        // A request without a document is for a file that the sandbox has already.
+        if answer.approved
+            && request.document.is_some()
+            && let Some(PermissionRequest::Read(approved)) = &permission
+            && let Some(PermissionRequest::Read(path)) = PermissionRequest::parse(&request.subject)
+        {
+            match self.shown_files.show(Path::new(&path), Some(Path::new(approved))) {
+                Ok(inside) => answer.reason = Some(format!("granted: a read-only copy is at {}", inside.display())),
+                Err(error) => {
+                    answer = GateAnswer::unanswered(Answerer::Role, format!("it was granted, but {}", error.message))
+                }
+            }
         }
         if !answer.approved {
             let denial = Denial {

@@ -45,6 +45,8 @@ struct BranchCommit<'a> {
     request: &'a CommitRequest<'a>,
     /// The selected part of the run's change.
     change: Change,
+    /// The steps that were applied while the run was live, followed by `change`.
+    work: Change,
     /// This is `None` for a new branch.
     tips: Option<BranchTips>,
     last_written: Option<(RunKey, Branch)>,
@@ -74,13 +76,20 @@ pub fn commit(job: &Job, available: &AvailableWork, request: &CommitRequest<'_>)
     // A branch that the user has deleted starts again.
     let tips = Some(tips).filter(|tips| may_continue && tips.current().is_some());
     let last_written = tip::last_written(store, task, name)?.filter(|_| tips.is_some());
+    let change = selection::select(&available.change, request.selection, &job.blobs)?;
+    let own = last_written.as_ref().filter(|(writer, _)| *writer == run.key);
+    let on_branch = own.map(|(_, branch)| changes::load(&job.blobs, branch.change)).transpose()?.unwrap_or_default();
+    // A step that the user has committed is in the commit that a new branch starts from.
+    let is_needed = |index, path: &_| !run.sync.is_committed(index, path) || on_branch.file(path).is_some();
+    let work = changes::join(&job.blobs, &changes::applied_steps_where(&job.blobs, run, is_needed)?, &change)?;
     let mut commit = BranchCommit {
         job,
         run,
         history,
         available,
         request,
-        change: selection::select(&available.change, request.selection, &job.blobs)?,
+        change,
+        work,
         tips,
         signed_copies: last_written.as_ref().map(|(_, branch)| branch.signed_copies.clone()).unwrap_or_default(),
         last_written,
@@ -185,14 +194,15 @@ impl<'a> BranchCommit<'a> {
 
     /// Returns the changes to put on `parent`, in order, and all of the run's work that the branch then has.
     fn layers(&self, parent: &str) -> Result<(Vec<Change>, Change)> {
-        let AvailableWork { applied_steps, .. } = self.available;
+        let blobs = &self.job.blobs;
+        let applied_steps = changes::applied_steps(blobs, self.run)?;
         let (mut layers, earlier) =
             layers::missing_from_branch(self.job, self.history, self.run, self.last_written.as_ref())?;
-        let mut new = applied_steps.then(&self.change).since(&earlier);
+        let mut new = changes::join(blobs, &earlier.inverse(), &self.work)?;
         new.files.retain(|file| {
             self.is_whole() || self.change.file(&file.path).is_some() || applied_steps.file(&file.path).is_some()
         });
-        let work = earlier.then(&new);
+        let work = changes::join(blobs, &earlier, &new)?;
         // After a rebase the branch still has the earlier work, and merging it changes nothing. After a reset it has not.
         let is_rewritten = |(_, branch): &(RunKey, Branch)| !self.history.is_merged(&branch.commit, parent);
         let is_repeated = new.files.is_empty() && self.last_written.as_ref().is_some_and(is_rewritten);
@@ -230,7 +240,7 @@ impl<'a> BranchCommit<'a> {
                 )));
             }
             let (mut layers, _) = layers::missing_from_branch(job, history, run, None)?;
-            layers.push(available.applied_steps.then(&self.change));
+            layers.push(self.work.clone());
             kept.require_tree(&TreeBuilder { made_on: start, ..*builder }.build(start, &layers)?.id)?;
             if !(run.is_forced() && request.keep_commits.is_some()) {
                 kept.review(job)?;
@@ -314,7 +324,7 @@ impl<'a> BranchCommit<'a> {
     /// those files.
     fn check(&self, result: &Arc<Base>, parent: &str, has_branch_moved: bool) -> Result<()> {
         let Self { job, run, .. } = *self;
-        let change = &self.available.applied_steps.then(&self.change);
+        let change = &self.work;
         let source_without_change = result.source_digest_with(&job.store.change(job.key)?.inverse());
         let is_same = change.files.iter().all(|file| result.version(&file.path) == file.new)
             && run.start.source == Some(source_without_change);

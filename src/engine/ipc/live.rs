@@ -103,6 +103,10 @@ impl LiveDirectory {
         self.directory.join("screen")
     }
 
+    pub fn command_socket(&self) -> PathBuf {
+        self.directory.join("commands")
+    }
+
     pub fn exec_socket(&self) -> PathBuf {
         self.directory.join("shell")
     }

@@ -1,5 +1,6 @@
 //! What passes between checkrein's processes besides the store: messages, locks, flag files and wake-ups.
 
+pub mod commands;
 pub mod keys;
 pub mod lease;
 pub mod live;

@@ -27,12 +27,12 @@ pub fn recover(job: &Job) -> Result<Option<Arc<Base>>> {
         return Ok(Some(base.clone()));
     }
     let run = job.run()?;
-    let applied_steps = changes::applied_steps(&job.blobs, &run)?;
-    // Once a run has ended, its recorded source includes what was applied while it was live.
+    let reference = changes::reference(&job.blobs, &run)?.change.without_unchanged();
+    // Once a run has ended, its recorded source includes what was applied and synced while it was live.
     let matches_run = |base: &Base| {
         run.start
             .source
-            .is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&applied_steps))
+            .is_none_or(|source| source == base.source_digest() || source == base.source_digest_with(&reference))
     };
     let base = match Base::held_by(&job.project, BaseHolder::Run(job.key)).filter(matches_run) {
         Some(base) if base.is_intact() => Some(base),

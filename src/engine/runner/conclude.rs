@@ -4,7 +4,7 @@ use std::io;
 
 use super::base_snapshot;
 use super::job::Job;
-use crate::domain::change::{Change, Digest};
+use crate::domain::change::Digest;
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
 use crate::domain::run::{
@@ -88,13 +88,13 @@ pub fn conclude(job: &Job, end: AgentEnd) -> Result<()> {
 }
 
 /// Reads the change out of the workspace. Returns `None` if the run wrote files and has no base to compare them with.
-fn collect(job: &Job, base: Option<&Base>, applied_steps: &Change) -> Result<Option<CollectedChange>> {
+fn collect(job: &Job, base: Option<&Base>) -> Result<Option<CollectedChange>> {
     let upper = overlay::upper(&job.paths.agent_workspace(job.key));
     if !upper.try_exists().cannot("read the workspace")? {
         return Ok(Some(CollectedChange::default()));
     }
     match base {
-        Some(base) => job.collect(base, applied_steps, CollectMode::Finished).map(Some),
+        Some(base) => job.collect(base, CollectMode::Finished).map(Some),
         None => {
             Ok(std::fs::read_dir(upper).cannot("read the workspace")?.next().is_none().then(CollectedChange::default))
         }
@@ -130,7 +130,7 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
     let base = base_snapshot::recover(job)?;
     let run = job.run()?;
     let applied_steps = changes::applied_steps(&job.blobs, &run)?;
-    let collected = collect(job, base.as_deref(), &applied_steps)?;
+    let collected = collect(job, base.as_deref())?;
     let must_be_redone = collected.is_none();
     let CollectedChange { change, scratch_files, unstorable, has_unstored_work, commits, mut notes } =
         collected.unwrap_or_default();
@@ -143,7 +143,7 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         };
         notes.push(format!("{why}; the files that it wrote are kept in {}", job.paths.kept_files(job.key).display()));
     }
-    let whole = applied_steps.then(&change);
+    let whole = changes::join(&job.blobs, &applied_steps, &change)?;
     let (history, history_notes) = match &base {
         Some(base) => job.read_history(base, &whole)?,
         None => Default::default(),
@@ -156,8 +156,9 @@ fn store_result(job: &Job, end: AgentEnd) -> Result<()> {
         }
         _ => run.start.listing,
     };
+    let reference = changes::reference(&job.blobs, &run)?.change.without_unchanged();
     let source = match base {
-        Some(base) if !run.steps().is_empty() => Some(base.source_digest_with(&applied_steps)),
+        Some(base) if !reference.files.is_empty() => Some(base.source_digest_with(&reference)),
         _ => run.start.source,
     };
     let conversation = store_conversation(job)?;

@@ -45,6 +45,8 @@ pub struct LaunchCommands {
     pub fresh: SandboxCommand,
     /// The command that continues this run's own conversation, for a headless agent with a shared login.
     pub after_new_login: Option<SandboxCommand>,
+    /// What the model of a resumed conversation is told with the user's next prompt.
+    pub message_on_resume: Option<String>,
 }
 
 /// Writes the agent's config into its HOME, and returns the commands that start it. `sandbox_env` is the environment of
@@ -78,6 +80,7 @@ pub fn prepare(
         return Ok(LaunchCommands {
             resume: None,
             after_new_login: None,
+            message_on_resume: None,
             fresh: SandboxCommand { argv, env, ..SandboxCommand::default() },
         });
     };
@@ -154,14 +157,25 @@ pub fn prepare(
     };
     let fresh = start(&values, &[]);
     // An agent that cannot resume in this mode starts a new conversation, which gets the rules in the usual way.
+    let mut message_on_resume = None;
     if has_new_rules && start(&values, &agent.resume).argv != fresh.argv {
-        values.0.insert("prompt", briefing.brief.for_launch().prompt_with_new_rules().into());
+        // A prompt would set the agent to work before the user who takes it over has said anything.
+        if task.spec.taken_over.is_some() && task.resolved_agent.gateway_endpoint().is_some() {
+            message_on_resume = Some(briefing.brief.new_rules());
+        } else {
+            values.0.insert("prompt", briefing.brief.for_launch().prompt_with_new_rules().into());
+        }
     }
     let resume = restored.map(|_| start(&values, &agent.resume));
     let shares_login = task.resolved_agent.direct().is_some_and(|direct| direct.login.is_some());
     values.0.insert("prompt", PROMPT_AFTER_NEW_LOGIN.into());
     let can_continue = shares_login && !task.spec.interactive && !agent.resume.is_empty();
-    Ok(LaunchCommands { resume, fresh, after_new_login: can_continue.then(|| start(&values, &agent.resume)) })
+    Ok(LaunchCommands {
+        resume,
+        fresh,
+        message_on_resume,
+        after_new_login: can_continue.then(|| start(&values, &agent.resume)),
+    })
 }
 
 /// Returns the values for the placeholders in an agent's definition. Those named `patience` are timeouts.

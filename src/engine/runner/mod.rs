@@ -19,6 +19,7 @@ pub mod sandbox_setup;
 mod servers;
 pub mod session;
 pub mod shell;
+pub mod shown_files;
 mod watchdog;
 mod work;
 

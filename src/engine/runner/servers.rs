@@ -1,4 +1,4 @@
-//! A live run's two sockets: one serves its screen to consoles, and the other takes its agent's reports and requests.
+//! A live run's sockets. They serve its screen to consoles, and take the user's commands and its agent's requests.
 
 use std::io;
 use std::path::Path;
@@ -17,6 +17,7 @@ use crate::domain::event::Event;
 use crate::domain::gate::{self, GateKind};
 use crate::engine::approvals::pending;
 use crate::engine::evidence::event_writer::EventWriter;
+use crate::engine::ipc::commands::CommandResponder;
 use crate::error::{ErrorContext, Result};
 use crate::os::{message, socket};
 use crate::terminal::live::LiveScreen;
@@ -31,7 +32,7 @@ const TYPING_GAP: Duration = Duration::from_secs(10);
 /// The most connections from the agent at once, so that it cannot use up the runner's file descriptors.
 const MAX_AGENT_CONNECTIONS: usize = 48;
 
-/// A handle on both servers. Dropping it closes the sockets and all their connections.
+/// A handle on the servers. Dropping it closes the sockets and all their connections.
 pub struct RunSockets {
     _background: BackgroundRuntime,
 }
@@ -42,13 +43,27 @@ impl RunSockets {
             let background = BackgroundRuntime::start()?;
             let runtime = background.handle.clone();
             let _entered = runtime.enter();
+            let commands = socket::bind(&job.live_directory.command_socket(), |path| UnixListener::bind(path))?;
             let viewers = socket::bind(&job.live_directory.screen_socket(), |path| UnixListener::bind(path))?;
             let agents = socket::bind(agent_socket, |path| UnixListener::bind(path))?;
+            runtime.spawn(serve_commands(commands, job.sender.clone()));
             runtime.spawn(serve_viewers(viewers, screen, job.event_writer.clone()));
             runtime.spawn(serve_agent(agents, job.sender.clone(), job.task.role.name.clone()));
             io::Result::Ok(Self { _background: background })
         };
         start().cannot("open the run's sockets")
+    }
+}
+
+async fn serve_commands(listener: UnixListener, sender: Sender<JobMessage>) {
+    while let Ok((mut stream, _)) = listener.accept().await {
+        let sender = sender.clone();
+        tokio::spawn(async move {
+            let (responder, reply) = oneshot::channel();
+            // If the run ends first, the responder is dropped, and the connection closes without a reply.
+            let _ = sender.send(JobMessage::Command(message::receive(&mut stream).await?, CommandResponder(responder)));
+            message::send(&mut stream, &reply.await.map_err(io::Error::other)?).await
+        });
     }
 }
 

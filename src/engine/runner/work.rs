@@ -19,7 +19,7 @@ use crate::domain::run::{Ending, ExitStatus};
 use crate::domain::task::{Check, TaskCommand, attempts};
 use crate::domain::text;
 use crate::engine::actions::ActionDispatcher;
-use crate::engine::apply::{LiveApplyWorker, changes};
+use crate::engine::apply::changes;
 use crate::engine::candidates;
 use crate::engine::rounds;
 use crate::engine::verify::{checks, examination};
@@ -33,6 +33,9 @@ use crate::workspace::merge::listing;
 
 /// How often one run resumes an agent that has stopped while its login was renewed.
 const MAX_LOGIN_RESTARTS: usize = 3;
+
+const SETUP_FAILED: &str = "setup ended with";
+const SETUP_OUTPUT_LINES: usize = 8;
 
 /// Takes an admitted run to the end of its agent's work, and stores its change.
 pub fn work(job: &Job) -> Result<()> {
@@ -131,7 +134,9 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     )?;
     let traffic = || ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
     let exec_socket = ExecSocketGuard::open(job)?;
-    let live_apply = if job.task.spec.interactive { Some(LiveApplyWorker::start(job)?) } else { None };
+    if job.task.spec.interactive {
+        session.start_live_worker(base.clone())?;
+    }
     let work = || {
         if let Some(end) = run_setup(job, &mut session, smoke_test.as_ref(), &mut briefing)? {
             return Ok(end);
@@ -158,6 +163,10 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     drop(exec_socket);
     let mounts = session.mounts();
     let missing_programs = session.filter().take_missing_programs();
+    if session.holds().messages().has_any_from_user() {
+        job.record_run_note("it ended before its agent got your last message".into());
+    }
+    let live_apply = session.live_worker.take();
     let (overlay, services) = session.end();
     end.services = services;
     actions.close(job);
@@ -175,6 +184,11 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     if !matches!(end.ending, Ending::Done | Ending::Killed) {
         let output = recording::end_of_text(&job.paths.recording(job.key));
         let reason = end.reason.as_deref().unwrap_or_default();
+        if end.ending == Ending::NotStarted && reason.starts_with(SETUP_FAILED) {
+            let last_lines = text::abridge(&text::last_lines(output.trim_end(), SETUP_OUTPUT_LINES), 2000);
+            // Only the run's summary depends on this, and the recording has all of the output.
+            let _ = job.record_progress([], |run| run.observed.failed_setup_output = Some(last_lines));
+        }
         missing_paths::note(job, &mounts, &missing_programs, &format!("{output}\n{reason}"));
     }
     let replaced = overlay.replaced_on_host();
@@ -200,7 +214,7 @@ fn run_setup(
         let command = TaskCommand::Shell(setup.clone());
         match exit_of(session.run("setup", &command, CommandStdio::Terminal, job.task.budget())?) {
             Ok(ExitStatus::Code(0)) => {}
-            Ok(exit) => return Ok(Some(AgentEnd::detected(Ending::NotStarted, format!("setup ended with {exit}")))),
+            Ok(exit) => return Ok(Some(AgentEnd::detected(Ending::NotStarted, format!("{SETUP_FAILED} {exit}")))),
             Err(end) => return Ok(Some(end)),
         }
     }
@@ -225,6 +239,9 @@ fn run_agent(
 ) -> Result<AgentEnd> {
     let spec = &job.task.spec;
     let mut login = models::check_direct_login(job)?;
+    if let Some(message) = commands.message_on_resume {
+        session.holds().messages().add_from_checkrein(message);
+    }
     let mut outcome = commands.resume.map(|start| session.run_agent(start)).transpose()?;
     // The conversation may be of a version that the agent no longer reads.
     if outcome.as_ref().is_some_and(has_failed)

@@ -28,9 +28,8 @@ impl RunBlob {
     pub(super) fn all_of(run: &Run) -> Vec<Self> {
         let mut blobs: Vec<Self> = run.steps().iter().copied().map(Self::Change).collect();
         blobs.extend(run.branches().iter().chain(run.prepared_branch()).map(|branch| Self::Change(branch.change)));
-        if let Some(carried) = run.start.carried_change_blob {
-            blobs.push(Self::Change(carried));
-        }
+        let others = [run.start.carried_change_blob, run.sync.reference, run.sync.unfinished_write];
+        blobs.extend(others.into_iter().flatten().map(Self::Change));
         blobs.extend([run.start.listing, run.observed.history.pack].into_iter().flatten().map(Self::Plain));
         for resolution in run.resolutions() {
             let versions = resolution.files.iter().map(|file| file.new).chain([resolution.versions.mine]);
@@ -85,7 +84,7 @@ impl Store {
             Event::Proof { proof } => {
                 self.add_blob_refs(run, proof.findings.iter().filter_map(|finding| finding.output))
             }
-            Event::Wrote { change } => self.add_blob_refs(run, change.contents()),
+            Event::Wrote { change } | Event::Synced { change, .. } => self.add_blob_refs(run, change.contents()),
             Event::Edited { old, new, .. } => self.add_blob_refs(run, [*old, *new]),
             _ => Ok(()),
         }
@@ -130,7 +129,7 @@ impl Store {
         if run.is_pruned() {
             return Ok(());
         }
-        let sql = "SELECT body FROM events WHERE run = ? AND kind IN ('check', 'service', 'proof', 'wrote', 'edited')";
+        let sql = "SELECT body FROM events WHERE run = ? AND kind IN ('check', 'service', 'proof', 'wrote', 'edited', 'synced')";
         for event in self.rows(sql, [key], |row| from_json(row, 0))? {
             self.add_event_refs(key, &event)?;
         }

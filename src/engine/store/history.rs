@@ -1,13 +1,13 @@
 //! Queries about many finished runs at once.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
 
 use rusqlite::{params, params_from_iter};
 
 use super::{Store, from_json};
 use crate::domain::run::{Run, RunKey};
-use crate::domain::task::TaskSpec;
+use crate::domain::task::{TaskKey, TaskSpec};
 use crate::error::Result;
 
 /// How many of a project's latest runs are examined when rules are counted.
@@ -17,44 +17,58 @@ pub const MAX_RUNS_FOR_RULE_COUNTS: u32 = 500;
 #[derive(Debug, Clone)]
 pub struct HistoryEntry {
     pub id: String,
+    pub project: PathBuf,
     pub role: String,
     pub subject: String,
     pub run: Run,
 }
 
+/// Returns the SQL condition that a run contains the word in the numbered `parameter`: in its task's id, project, role,
+/// agent or goal, in its outcome, in a command or a changed path, or in a prompt or a reply.
+///
+/// The state of the change is searched too, and a branched change is found as `applied`. A prompt that starts with a tag
+/// is the agent's own, and is much the same in every run. The column `contract` holds the `TaskSpec`, and `proposed`
+/// holds the run's change.
+fn has_word(parameter: usize) -> String {
+    format!(
+        " AND (instr(lower(concat_ws(' ', id, project, contract ->> 'role', contract ->> 'agent', contract ->> 'goal',
+                record ->> '$.outcome.end.ending', record ->> '$.outcome.judgement.verdict',
+                replace(nullif(record ->> '$.change.state.kind', 'empty'), 'branched', 'applied'))), ?{parameter})
+            OR EXISTS (SELECT 1 FROM changes, json_each(proposed, '$.files')
+                WHERE run = runs.key AND instr(lower(value ->> 'path'), ?{parameter}))
+            OR EXISTS (SELECT 1 FROM events WHERE run = runs.key AND CASE
+                WHEN kind = 'command' THEN instr(lower(body ->> 'argv'), ?{parameter})
+                WHEN kind IN ('model-call', 'said') THEN instr(lower(body ->> 'text'), ?{parameter})
+                WHEN kind = 'prompt' THEN body ->> 'role' = 'user' AND body ->> 'text' NOT LIKE '<%'
+                    AND instr(lower(body ->> 'text'), ?{parameter}) END))"
+    )
+}
+
 impl Store {
-    /// Returns the latest `limit` finished runs that contain each of `words`: in the task's id, project, role, agent or
-    /// goal, in the outcome, or in a command or a changed path. The case of ASCII letters is ignored.
-    ///
-    /// The state of the change is searched too, and a branched change is found as `applied`. The column `contract`
-    /// holds the `TaskSpec`, and `proposed` holds the run's change.
+    /// Returns the tasks with a run, finished or not, that contains `word`. The case of ASCII letters is ignored.
+    pub fn tasks_with_word(&self, word: &str) -> Result<HashSet<TaskKey>> {
+        let sql = format!("SELECT task FROM runs JOIN tasks ON tasks.key = task WHERE true {}", has_word(1));
+        Ok(self.rows(&sql, [word.to_ascii_lowercase()], |row| row.get(0))?.into_iter().collect())
+    }
+
+    /// Returns the latest `limit` finished runs that contain each of `words`. The case of ASCII letters is ignored.
     pub fn history(&self, words: &[&str], limit: usize) -> Result<Vec<HistoryEntry>> {
-        let has_word = |parameter: usize| {
-            format!(
-                " AND (instr(lower(concat_ws(' ', id, project, contract ->> 'role', contract ->> 'agent', contract ->> 'goal',
-                        record ->> '$.outcome.end.ending', record ->> '$.outcome.judgement.verdict',
-                        replace(nullif(record ->> '$.change.state.kind', 'empty'), 'branched', 'applied'))), ?{parameter})
-                    OR EXISTS (SELECT 1 FROM changes, json_each(proposed, '$.files')
-                        WHERE run = runs.key AND instr(lower(value ->> 'path'), ?{parameter}))
-                    OR EXISTS (SELECT 1 FROM events
-                        WHERE run = runs.key AND kind = 'command' AND instr(lower(body ->> 'argv'), ?{parameter})))"
-            )
-        };
         let sql = format!(
-            "SELECT runs.key, id, contract FROM runs JOIN tasks ON tasks.key = task
+            "SELECT runs.key, id, contract, project FROM runs JOIN tasks ON tasks.key = task
              WHERE ended IS NOT NULL {} ORDER BY ended DESC LIMIT {limit}",
             (1..=words.len()).map(has_word).collect::<String>()
         );
         let words = params_from_iter(words.iter().map(|word| word.to_ascii_lowercase()));
         self.read_transaction(|| {
-            let found: Vec<(RunKey, String, TaskSpec)> =
-                self.rows(&sql, words, |row| Ok((row.get(0)?, row.get(1)?, from_json(row, 2)?)))?;
+            let found: Vec<(RunKey, String, TaskSpec, String)> =
+                self.rows(&sql, words, |row| Ok((row.get(0)?, row.get(1)?, from_json(row, 2)?, row.get(3)?)))?;
             let mut history = Vec::new();
-            for (key, task_id, spec) in found {
+            for (key, task_id, spec, project) in found {
                 let run = self.run(key)?;
                 history.push(HistoryEntry {
                     id: format!("{task_id}.{}", run.number),
-                    subject: spec.subject(),
+                    project: project.into(),
+                    subject: run.observed.title.clone().unwrap_or_else(|| spec.subject()),
                     role: spec.role,
                     run,
                 });

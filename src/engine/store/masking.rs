@@ -16,11 +16,11 @@ use crate::policy::mask::Masker;
 use crate::secrets::masker;
 
 /// The parts of a run's record that hold both evidence and data. Their fields are masked one by one.
-const RUN_SECTIONS: [&str; 7] =
-    ["", "/start", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
+const RUN_SECTIONS: [&str; 8] =
+    ["", "/start", "/sync", "/observed", "/outcome", "/change", "/change/state", "/change/state/hold"];
 
 /// The fields of a run's record that checkrein acts on, as JSON pointers. Every other field is evidence.
-const RUN_DATA: [&str; 19] = [
+const RUN_DATA: [&str; 20] = [
     "/retry",
     "/round",
     "/start/commit",
@@ -29,6 +29,7 @@ const RUN_DATA: [&str; 19] = [
     "/start/continued_branch",
     "/start/from_branch",
     "/start/shown_refs",
+    "/sync/committed_files",
     "/observed/history",
     "/change/prepared_branch",
     "/observed/approved_paths",

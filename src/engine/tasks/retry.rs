@@ -14,7 +14,7 @@ use crate::engine::branches::remote::UserSession;
 use crate::engine::branches::tip::BranchTips;
 use crate::engine::forge::{client, pull_requests};
 use crate::engine::{Engine, rounds};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::logging;
 use crate::policy::environment;
 use crate::workspace::git::history::GitHistory;
@@ -31,6 +31,8 @@ pub struct RetryOptions {
     pub with_feedback: bool,
     /// Whether git and ssh may ask for a password on the terminal, when the task's branch is fetched.
     pub may_prompt: bool,
+    /// Whether the user takes the work over in the agent's own interface. A task that is running is stopped for that.
+    pub is_takeover: bool,
 }
 
 /// Queues the task again. A retry keeps the task's goal and checks. The role, the agent and the key are loaded again,
@@ -38,9 +40,11 @@ pub struct RetryOptions {
 pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: Consent<'_>) -> Result<Option<String>> {
     let Engine { paths, store } = engine;
     let mut task = target.task.clone();
-    if let Some(error) = retry_refusal(&task, &store.runs(task.key)?) {
+    let refusal = if options.is_takeover { takeover_refusal } else { retry_refusal };
+    if let Some(error) = refusal(&task, &store.runs(task.key)?) {
         return Err(error);
     }
+    task.spec.set_taken_over(options.is_takeover);
     let message = options.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
     let library = DefinitionLibrary::open(paths, &task.project);
     let earlier_variables = task.role.env.clone();
@@ -74,6 +78,10 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
     secrets.extend(client::capture_environment(&library, &mut task.submitter)?);
     let mut remarks = Vec::from_iter(remark);
     let feedback = update_branch(engine, target, &options, &mut remarks)?;
+    // The task is stopped only now that the new run is known to have an agent and a key.
+    if options.is_takeover {
+        stop(engine, task.key)?;
+    }
 
     keys::queue_with_keys(engine, |keys| {
         let runs = store.runs(task.key)?;
@@ -99,9 +107,51 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
         if !secrets.is_empty() {
             keys.push((task.key, secrets));
         }
+        // The stored spec is read again, because `verify --check` may have changed it meanwhile.
+        let mut spec = store.task(task.key)?.spec;
+        spec.set_taken_over(options.is_takeover);
+        store.set_spec(task.key, &spec)?;
+        task.scheduling.is_open = spec.open;
         store.requeue(&task)?;
         Ok((!remarks.is_empty()).then(|| remarks.join("; ")))
     })
+}
+
+/// Ends the task's run, or takes it out of the queue, and waits until its change and its conversation are stored.
+fn stop(engine: &Engine, task: TaskKey) -> Result<()> {
+    let mut killed = None;
+    engine.wait_until(|_| {
+        let target = engine.latest(task)?;
+        if !target.task.state.is_active() {
+            return Ok(Some(()));
+        }
+        let current = Some((target.task.state, target.run.as_ref().map(|run| run.key)));
+        // A kill is refused if the run has just ended by itself.
+        if std::mem::replace(&mut killed, current) != current
+            && let Err(error) = engine.kill(&target)
+            && error.kind != ErrorKind::Refused
+        {
+            return Err(error);
+        }
+        Ok(None)
+    })
+}
+
+/// Returns why the user cannot take the task over in its agent's own interface, or `None` if they can.
+pub fn takeover_refusal(task: &Task, runs: &[Run]) -> Option<Error> {
+    let why = match task.resolved_agent.definition() {
+        None => "it runs a command, and not an agent",
+        Some(agent) if agent.arguments(true).is_none() => "its agent has no interactive mode",
+        _ if task.spec.is_long() => "a long task works in rounds",
+        _ if task.scheduling.reviews.is_some() => "it reviews another task",
+        _ if task.state.is_active() && task.spec.interactive => {
+            let hint = format!("`checkrein attach {}` gives it your terminal", task.id);
+            return Some(Error::refused(format!("{} is interactive already", task.id)).hint(hint));
+        }
+        _ if task.state.is_active() => return None,
+        _ => return retry_refusal(task, runs),
+    };
+    Some(Error::refused(format!("{} cannot be taken over: {why}", task.id)))
 }
 
 /// Fetches the branch that the retry starts from, if it has been pushed. Returns its feedback if that is wanted.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::config::filesystem;
 use crate::config::settings::Settings;
+use crate::describe::summary;
 use crate::domain::agent::attention::WaitReason;
 use crate::domain::gate::Gate;
 use crate::domain::queue::BlockReason;
@@ -43,6 +44,24 @@ impl TaskStatus {
         applied
             .filter(|applied| applied.decided_at() > self.runs.last().and_then(|latest| latest.ended_at()))
             .or(self.runs.last())
+    }
+
+    /// Returns the start of the first prompt, for an agent that was opened without a goal.
+    pub fn title(&self) -> Option<&str> {
+        self.runs.iter().find_map(|run| run.observed.title.as_deref())
+    }
+
+    /// Returns whether `word` occurs in the task's name, state, role, outcome, project, goal, title or agent.
+    pub fn mentions(&self, word: &str) -> bool {
+        let task = &self.task;
+        let outcome = self.runs.last().map(summary::headline).unwrap_or_default();
+        let project = task.project.file_name().unwrap_or_default().to_string_lossy();
+        let always = [&task.id, task.state.name(), &task.role.name, &outcome, &project];
+        let optional = [task.spec.goal.as_deref(), task.spec.agent.as_deref(), self.title()];
+        always
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+            .any(|text| text.to_lowercase().contains(&word.to_lowercase()))
     }
 
     /// Returns whether the task cannot proceed without the user.

@@ -98,9 +98,11 @@ fn reach_verdict(job: &Job) -> Result<()> {
     // Steps that were applied while the run was live have been judged already, or the user has forced them.
     let mut objections = role_objections(job, &job.store.change(job.key)?)?;
     // The checks mean nothing for a change that may have tampered with them.
-    let base = if objections.is_empty() { Some(require_intact_base(job)?) } else { None };
+    let base = if objections.is_empty() { Some(base_for_checks(job)?) } else { None };
     let checks = job.current_spec()?.checks;
-    let examined = ExaminedChange { for_checks: &change, for_deliverables: &change, compared_with: None };
+    let is_synced = job.run()?.sync.reference.is_some();
+    let for_checks = &if is_synced { job.store.change(job.key)? } else { change.clone() };
+    let examined = ExaminedChange { for_checks, for_deliverables: &change, compared_with: None };
     let mut examination =
         base.as_ref().map(|base| Examination::start(job, base, examined, &checks, Depth::Full)).transpose()?;
 
@@ -116,7 +118,7 @@ fn reach_verdict(job: &Job) -> Result<()> {
         {
             inspection.findings = examination.finish(|| Ok(false))?;
         }
-        run_and_check_actions(job, &run, &mut inspection, base.as_deref(), &change, &run.file_flags())?;
+        run_and_check_actions(job, &run, &mut inspection, base.as_deref(), for_checks, &run.file_flags())?;
     }
     judge_and_record(job, inspection, &change, examination)
 }
@@ -127,6 +129,21 @@ fn contradiction(job: &Job, run: &Run, change: &Change) -> Option<String> {
         return None;
     }
     verdict::contradiction(run, change, run.start.carried_change_digest, job.task.role.may_write())
+}
+
+/// Returns the run's base. If the run has been synced, this is the base with all but the agent's unapplied work.
+fn base_for_checks(job: &Job) -> Result<Arc<Base>> {
+    let original = require_intact_base(job)?;
+    let reference = changes::reference(&job.blobs, &job.run()?)?;
+    if !reference.is_synced {
+        return Ok(original);
+    }
+    // The baseline that began while the agent worked is that of the original base.
+    comparisons::stop_all(job);
+    let mut base = Base::held_by(&job.project, job.holder).ok_or_else(|| Error::host("its base is gone"))?;
+    base.add_change(&job.project, job.holder, &reference.change.without_unchanged(), &job.blobs)
+        .cannot("add the synced files to the base")?;
+    Ok(Arc::new(base))
 }
 
 fn require_intact_base(job: &Job) -> Result<Arc<Base>> {

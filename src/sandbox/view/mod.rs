@@ -33,6 +33,11 @@ use crate::workspace::overlay::OverlayLayers;
 /// The path of the sandbox's terminal, inside the sandbox.
 pub(super) const TERMINAL: &str = "/dev/console";
 
+/// The directory with the copies of the host's files that the user has shown to an agent, in the sandbox's directory on
+/// the host and inside the sandbox.
+pub const SHOWN_FILES: &str = "shown";
+pub const SHOWN_FILES_INSIDE: &str = "/run/checkrein/files";
+
 /// The inputs from which a sandbox's plan is worked out.
 pub struct SandboxView<'a> {
     pub paths: &'a Paths,
@@ -86,6 +91,7 @@ impl SandboxView<'_> {
         mounts.add(own_program::PROGRAM, Mount::ReadOnly(self.own_program()?));
         if let Some(socket) = self.agent_socket {
             mounts.add(own_program::SOCKET, Mount::ReadOnly(socket.into()));
+            mounts.add(SHOWN_FILES_INSIDE, Mount::ReadOnly(self.create_subdirectory(SHOWN_FILES)?));
         } else {
             mounts.add(test_runners::HOOKS_INSIDE, Mount::ReadOnly(test_runners::write_hooks(self.sandbox_dir)?));
             mounts.add(
@@ -226,6 +232,6 @@ pub(super) fn resolve_and_mirror_symlinks(mounts: &mut MountTable, path: &Path) 
     Some(real)
 }
 
-fn is_kernel_path(path: &Path) -> bool {
+pub fn is_kernel_path(path: &Path) -> bool {
     ["/proc", "/sys", "/dev"].iter().any(|directory| path.starts_with(directory))
 }

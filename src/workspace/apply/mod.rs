@@ -68,12 +68,21 @@ impl<'a> Applier<'a> {
         cancel: &CancelToken,
         keep_writers_out: KeepWritersOut,
     ) -> Result<Self> {
-        let directory = paths.applies(project);
-        fs::create_dir_all(&directory).cannot("lock the project")?;
+        Self::lock_tree(&paths.applies(project), || super::project::open(project), blobs, cancel, keep_writers_out)
+    }
+
+    /// Does the same as [`Self::lock`] for any tree, with the lock and the journal in `directory`.
+    pub fn lock_tree(
+        directory: &Path,
+        open_tree: impl FnOnce() -> Result<FileTree>,
+        blobs: &'a BlobStore,
+        cancel: &CancelToken,
+        keep_writers_out: KeepWritersOut,
+    ) -> Result<Self> {
+        fs::create_dir_all(directory).cannot("lock the project")?;
         let lock = FileLock::acquire_unless_cancelled(&directory.join("lock"), cancel).cannot("lock the project")?;
-        let tree = super::project::open(project)?;
         Ok(Self {
-            tree,
+            tree: open_tree()?,
             journal: directory.join(JOURNAL),
             blobs,
             cancel: cancel.clone(),

@@ -112,6 +112,14 @@ impl Base {
         attach().cannot(format_args!("check out the branch {name}"))
     }
 
+    /// Returns whether this base has at `path` exactly what a commit has there, which is `entry`.
+    pub fn is_as_committed(&self, path: &RelPath, entry: Option<&CommitEntry>) -> bool {
+        match (self.manifest.files.get(path), entry) {
+            (Some(file), Some(entry)) => self.matches_entry(path, file, entry),
+            (file, entry) => file.is_none() && entry.is_none(),
+        }
+    }
+
     /// Returns whether a file of this base has exactly the mode and the blob of a commit's `entry`.
     fn matches_entry(&self, path: &RelPath, base_file: &BaseFile, entry: &CommitEntry) -> bool {
         let blob_id = || history::sha1_blob_id(base_file.metadata.size, self.content(path, base_file)?);

@@ -65,6 +65,17 @@ pub enum CollectMode {
     Finished,
 }
 
+/// The files that a sandbox would have without its agent's unapplied work.
+#[derive(Default)]
+pub struct Reference {
+    /// The change from the base to those files. Each path that it names is source, whatever the ignore files say.
+    pub change: Change,
+    /// Whether `change` has the user's edits too, and not only the steps that were applied.
+    pub is_synced: bool,
+    /// A change that a sync has begun to write, so that the sandbox may have any part of it.
+    pub unfinished_write: Change,
+}
+
 /// The inputs for collecting one run's change.
 pub struct Collector<'a> {
     pub project: &'a Project,
@@ -74,8 +85,8 @@ pub struct Collector<'a> {
     /// The store that receives the old and the new content of each changed path.
     pub blobs: &'a BlobStore,
     pub mode: CollectMode,
-    /// What has already been applied from this run. The collected change is what came after that.
-    pub applied: &'a Change,
+    /// The collected change is what differs from this.
+    pub reference: &'a Reference,
     /// The commit that was checked out when the run began.
     pub commit: Option<&'a str>,
 }
@@ -139,9 +150,29 @@ impl Collector<'_> {
             }
         }
         walk.compare_all().cannot("store the change")?;
-        filtered::correct(self, sandbox_dir, &mut walk.collected).cannot("store the change")?;
-        checkout_changes::correct(self, &walk.classifier, &mut walk.collected).cannot("store the change")?;
-        Ok(CollectedChange { change: walk.collected.change.since(self.applied), ..walk.collected })
+        let UpperLayerWalk { mut collected, classifier, .. } = walk;
+        // The corrections are for what git did in the sandbox, and must not see the files that a sync wrote.
+        let Reference { change: reference, is_synced, .. } = self.reference;
+        if *is_synced {
+            collected.change = self.without_unfinished_write(&collected.change).since(reference);
+        }
+        filtered::correct(self, sandbox_dir, &mut collected).cannot("store the change")?;
+        checkout_changes::correct(self, &classifier, &mut collected).cannot("store the change")?;
+        if !is_synced {
+            collected.change = collected.change.since(reference);
+        }
+        Ok(collected)
+    }
+
+    /// Takes the files that an unfinished sync has written, and its temporary files, out of `written`.
+    fn without_unfinished_write(&self, written: &Change) -> Change {
+        let mut reversal = self.reference.unfinished_write.inverse();
+        reversal.files.retain(|file| {
+            file.old == written.file(&file.path).map_or_else(|| self.base.version(&file.path), |current| current.new)
+        });
+        let mut change = written.then(&reversal);
+        change.files.retain(|file| !super::apply::is_temporary(file.path.name()));
+        change
     }
 }
 
@@ -229,7 +260,7 @@ impl UpperLayerWalk<'_> {
     fn may_hold_change(&self, directory: &RelPath, scratch: Option<&RelPath>) -> bool {
         scratch.is_none_or(|scratch| self.patterns.iter().any(|pattern| pattern.names_directory(scratch)))
             || self.collector.base.source_below(directory).next().is_some()
-            || self.collector.applied.files.iter().any(|file| file.path.is_within(directory))
+            || self.collector.reference.change.files.iter().any(|file| file.path.is_within(directory))
     }
 
     /// Returns whether `path` belongs in the change. A source file of the base always does, whatever the run did to the
@@ -239,7 +270,7 @@ impl UpperLayerWalk<'_> {
             pattern.matches(path) && scratch.is_none_or(|directory| pattern.names_directory(directory))
         };
         self.collector.base.is_source(path)
-            || self.collector.applied.file(path).is_some()
+            || self.collector.reference.change.file(path).is_some()
             || (scratch.is_none() && !self.classifier.is_scratch_file(path, ignores))
             || self.patterns.iter().any(delivers)
     }

@@ -166,7 +166,7 @@ fn marking(inputs: &MergeInputs, shows_base: bool) -> OnConflict {
 }
 
 /// Returns the side that differs from `base`, or `None` if both do and they disagree.
-fn merge_value<T: PartialEq>(base: T, mine: T, theirs: T) -> Option<T> {
+pub(super) fn merge_value<T: PartialEq>(base: T, mine: T, theirs: T) -> Option<T> {
     if mine == base || mine == theirs {
         Some(theirs)
     } else if theirs == base {
@@ -232,7 +232,7 @@ fn merge_adjacent_edits(inputs: &MergeInputs, is_union: bool) -> Option<Vec<u8>>
 }
 
 /// Returns each range of lines in `old` that `new` replaces, with its replacement.
-fn edits_between<'a>(old: &[&[u8]], new: &'a [&'a [u8]]) -> Vec<(Range<usize>, &'a [&'a [u8]])> {
+pub(super) fn edits_between<'a>(old: &[&[u8]], new: &'a [&'a [u8]]) -> Vec<(Range<usize>, &'a [&'a [u8]])> {
     let deadline = std::time::Instant::now() + diff::TIMEOUT;
     let mut edits = Vec::new();
     let mut old_line = 0;

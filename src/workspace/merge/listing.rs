@@ -20,8 +20,15 @@ pub(super) fn fingerprint(version: FileVersion) -> u64 {
 
 /// Stores the listing of `base`, and returns its blob.
 pub fn store(base: &Base, blobs: &BlobStore) -> io::Result<Digest> {
-    let source = base.manifest.files.iter().filter(|(_, file)| file.is_source);
-    let entries: Vec<_> = source.map(|(path, file)| (path, fingerprint(file.version))).collect();
+    store_with(base, &Change::default(), blobs)
+}
+
+/// Stores the listing of `base` as it is after `change`, and returns its blob.
+pub fn store_with(base: &Base, change: &Change, blobs: &BlobStore) -> io::Result<Digest> {
+    let kept = base.manifest.files.iter().filter(|(path, file)| file.is_source && change.file(path).is_none());
+    let changed = change.files.iter().filter_map(|file| Some((&file.path, file.new?)));
+    let source = kept.map(|(path, file)| (path, file.version)).chain(changed);
+    let entries: Vec<_> = source.map(|(path, version)| (path, fingerprint(version))).collect();
     blobs.put(&postcard::to_stdvec(&entries).map_err(io::Error::other)?[..])
 }
 

@@ -8,6 +8,7 @@ mod directories;
 mod files;
 pub mod listing;
 mod renames;
+pub mod replay;
 mod target;
 
 use std::cell::RefCell;

@@ -67,6 +67,7 @@ pub struct MonitorState {
     waiting_stop_hooks: Vec<oneshot::Sender<RunnerReply>>,
     /// How many of the gateway's added messages have been written to the store.
     stored_notices: usize,
+    has_stored_title: bool,
     forge_reads: AgentReads,
 }
 
@@ -89,6 +90,7 @@ impl AgentMonitor<'_> {
     pub fn update(&mut self, last_activity: Instant, is_held: bool) -> Result<AgentStatus> {
         let traffic = self.ledger.as_ref().map(|ledger| ledger.traffic()).unwrap_or_default();
         self.store_notices()?;
+        self.store_title(traffic.first_prompt.as_ref())?;
         self.answer_stop_hooks()?;
         let is_running_action = self.actions.is_busy();
         let is_held = is_held || self.actions.is_busy();
@@ -109,7 +111,7 @@ impl AgentMonitor<'_> {
             is_calling_model,
             has_final_reply: traffic.turn_is_over,
             has_bracketed_paste: signs.has_bracketed_paste,
-            is_starting: self.ledger.is_some() && self.job.task.spec.goal.is_some() && traffic.last_call.is_none(),
+            is_starting: self.ledger.is_some() && self.job.task.spec.starts_with_goal() && traffic.last_call.is_none(),
             silence: last_activity.elapsed(),
             is_running_tool: traffic.tools_called_at.is_some_and(|since| self.is_running_tool(since, signs.last_typed)),
             title_age: traffic.last_call.map_or(signs.title_age, |call| call.elapsed().min(signs.title_age)),
@@ -176,6 +178,15 @@ impl AgentMonitor<'_> {
         };
         self.state.stored_notices = notices.len();
         self.job.update(|run| run.observed.notices = notices)
+    }
+
+    /// Titles the run of an agent that has no goal from its first prompt.
+    fn store_title(&mut self, first_prompt: Option<&String>) -> Result<()> {
+        if first_prompt.is_none() || self.state.has_stored_title || self.job.task.spec.goal.is_some() {
+            return Ok(());
+        }
+        self.state.has_stored_title = true;
+        self.job.record_progress([], |run| run.observed.title = first_prompt.cloned())
     }
 
     /// Writes the agent's state and wait reason to the run, if either has changed.

@@ -11,6 +11,7 @@ use crate::domain::task::{Check, ReportMode};
 use crate::domain::text;
 use crate::engine::actions::tools::RunTools;
 use crate::engine::actions::{self, tools};
+use crate::engine::apply::changes;
 use crate::engine::lessons::notes;
 use crate::engine::rounds;
 use crate::engine::runner::job::Job;
@@ -75,6 +76,7 @@ impl AgentMonitor<'_> {
                     Err(error) => refused(error),
                 }
             }
+            AgentRequest::Messages => RunnerReply::Brief(self.filter.holds.messages().take().join("\n\n")),
             AgentRequest::Brief => RunnerReply::Brief(self.brief.clone()),
             AgentRequest::Checks => self.plan_checks(&self.change_so_far()).map_or_else(refused, RunnerReply::Checks),
             AgentRequest::Stopping => RunnerReply::Stopping(self.plan_stop_hook()?),
@@ -194,9 +196,11 @@ impl AgentMonitor<'_> {
 
     /// Returns the agent's change so far. It is used only for advice, so a change that cannot be read counts as empty.
     fn change_so_far(&self) -> Change {
-        self.job
-            .collect(&self.base, &Change::default(), CollectMode::Live)
-            .map(|collected| collected.change)
-            .unwrap_or_default()
+        let Job { blobs, store, key, .. } = self.job;
+        let read = || {
+            let unapplied = self.job.collect(&self.base, CollectMode::Live)?.change;
+            changes::join(blobs, &changes::applied_steps(blobs, &store.run(*key)?)?, &unapplied)
+        };
+        read().unwrap_or_default()
     }
 }

@@ -259,6 +259,11 @@ impl Filter {
         warning
     }
 
+    /// Returns the project as the sandbox sees it.
+    pub fn sandbox_tree(&self) -> std::io::Result<FileTree> {
+        lock(&self.files.sandbox_tree).try_clone()
+    }
+
     /// Waits until no directory is half copied up.
     pub fn wait_for_copy_up(&self) {
         drop(lock(&self.files.sandbox_tree));

@@ -9,6 +9,7 @@ use crate::engine::apply::changes;
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::Base;
 use crate::workspace::collect::history::HistoryReader;
+use crate::workspace::git::history::GitHistory;
 use crate::workspace::overlay;
 use crate::workspace::tree::FileTree;
 
@@ -25,6 +26,11 @@ impl Job {
         let (mut history, mut notes) =
             HistoryReader { project: &self.project, base, upper, start, change, blobs: &self.blobs, temp_dir }
                 .read()?;
+        // A sync replaces git's index, which then has the submodules that the user has moved.
+        if run.sync.count > 0 && !history.submodules.is_empty() {
+            let committed = GitHistory::open(&self.task.project, &self.task.submitter)?.entries(start)?;
+            history.submodules.retain(|it| it.new.as_ref() != committed.get(&it.path).map(|entry| &entry.id));
+        }
         if run.start.carried_change_blob.is_some()
             && let Some(earlier) = attempts::continued_run(&run, &self.store.runs(self.task.key)?)
         {

@@ -17,14 +17,15 @@ use super::session::ExecSession;
 use crate::agent::protocol;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
-use crate::domain::change::Change;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::{Submitter, Task, TaskSpec};
 use crate::domain::toolchain::Toolchain;
+use crate::engine::apply::changes;
 use crate::engine::control::kill;
 use crate::engine::evidence::event_writer::EventWriter;
+use crate::engine::ipc::commands::{CommandResponder, RunCommand};
 use crate::engine::ipc::keys::Secrets;
 use crate::engine::ipc::live::{LiveDirectory, RunnerThread};
 use crate::engine::ipc::switches::Switches;
@@ -39,7 +40,7 @@ use crate::os::{progress, thread};
 use crate::sandbox::InitEvent;
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
-use crate::workspace::collect::{CollectMode, CollectedChange, Collector};
+use crate::workspace::collect::{CollectMode, CollectedChange, Collector, Reference};
 use crate::workspace::overlay::{self, MountStrategy};
 use crate::workspace::project::Project;
 
@@ -99,6 +100,8 @@ pub enum JobMessage {
     ExecClosed(u32),
     /// A request from the agent that does not wait for the user.
     Agent(protocol::AgentRequest, tokio::sync::oneshot::Sender<protocol::RunnerReply>),
+    /// A command from the user to the live run.
+    Command(RunCommand, CommandResponder),
 }
 
 impl Job {
@@ -258,11 +261,16 @@ impl Job {
         if is_any_open { self.write(|store| store.withdraw_gates(self.key)) } else { Ok(()) }
     }
 
-    /// Collects what the agent has changed, apart from the steps in `applied`.
-    pub fn collect(&self, base: &Base, applied: &Change, mode: CollectMode) -> Result<CollectedChange> {
+    /// Collects what the agent has changed, apart from the steps that have been applied.
+    pub fn collect(&self, base: &Base, mode: CollectMode) -> Result<CollectedChange> {
+        self.collect_since(base, &changes::reference(&self.blobs, &self.store.run(self.key)?)?, mode)
+    }
+
+    /// Collects how the agent's files differ from `reference`.
+    pub fn collect_since(&self, base: &Base, reference: &Reference, mode: CollectMode) -> Result<CollectedChange> {
         let Self { project, blobs, task, paths, key, .. } = self;
         let commit = self.store.run(*key)?.start.commit;
-        Collector { project, base, deliver: &task.spec.deliver, blobs, mode, applied, commit: commit.as_deref() }
+        Collector { project, base, deliver: &task.spec.deliver, blobs, mode, reference, commit: commit.as_deref() }
             .collect(&overlay::upper(&paths.agent_workspace(*key)))
     }
 

@@ -5,7 +5,7 @@ mod authorizer;
 mod direct;
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use std::sync::Arc;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::task::AbortHandle;
 
 use self::authorizer::RoleAuthorizer;
 use self::direct::DirectConnections;
@@ -47,6 +48,8 @@ pub struct NetworkServices {
     connection_permits: Arc<Semaphore>,
     event_writer: EventWriter,
     granted_ports: RefCell<HashSet<u16>>,
+    /// The task that accepts the host's connections for each published port of the sandbox.
+    published_ports: RefCell<HashMap<u16, AbortHandle>>,
 }
 
 impl NetworkServices {
@@ -71,6 +74,7 @@ impl NetworkServices {
             connection_permits: slots,
             event_writer,
             granted_ports: RefCell::default(),
+            published_ports: RefCell::default(),
         };
 
         let dialer = Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies);
@@ -133,15 +137,14 @@ impl NetworkServices {
         Ok(())
     }
 
-    /// Makes the sandbox's `port` reachable from the host. The kernel picks the host's port, so any number of runs can
-    /// publish the same one.
-    pub fn publish(&self, port: u16) -> io::Result<PublishedPort> {
-        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    /// Makes the sandbox's `port` reachable at `host_port` on the host's loopback. If that is 0, the kernel picks one.
+    pub fn publish(&self, port: u16, host_port: u16) -> io::Result<PublishedPort> {
+        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, host_port))?;
         listener.set_nonblocking(true)?;
         let host_port = listener.local_addr()?.port();
         let sandbox_network = self.sandbox_network.clone();
         let _entered = self.background.handle.enter();
-        self.background.handle.spawn(relay::accept_loop(
+        let task = self.background.handle.spawn(relay::accept_loop(
             TcpListener::from_std(listener)?,
             self.connection_permits.clone(),
             move |client| {
@@ -149,7 +152,13 @@ impl NetworkServices {
                 async move { relay::relay_tcp(client, connect_inside(&sandbox_network, port).await?).await }
             },
         ));
+        self.published_ports.borrow_mut().insert(port, task.abort_handle());
         Ok(PublishedPort { port, host_port })
+    }
+
+    /// Stops accepting the host's connections for `port`. Returns false if it is not published.
+    pub fn close_published(&self, port: u16) -> bool {
+        self.published_ports.borrow_mut().remove(&port).inspect(AbortHandle::abort).is_some()
     }
 
     /// Listens on a port inside the sandbox.

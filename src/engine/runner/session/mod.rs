@@ -1,5 +1,6 @@
 //! Supervises one sandbox: runs its commands, handles its gates, and enforces its time budget.
 
+mod commands;
 mod exec;
 mod services;
 
@@ -19,11 +20,13 @@ use super::hooks::HostHooksGuard;
 use super::job::{Job, JobMessage};
 use super::network::NetworkServices;
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
+use super::shown_files::ShownFiles;
 use super::watchdog::Watchdog;
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, Ending};
 use crate::domain::task::{Budget, TaskCommand};
 use crate::domain::text;
+use crate::engine::apply::LiveApplyWorker;
 use crate::engine::approvals::gates::Gates;
 use crate::engine::approvals::grants::SharedGrants;
 use crate::error::{Error, ErrorContext, Result};
@@ -56,6 +59,8 @@ pub struct SandboxSession<'a> {
     is_paused: bool,
     services: Vec<ServiceProcess>,
     exec_sessions: HashMap<u32, Box<ExecSession>>,
+    /// The thread that applies and syncs. A run that is not interactive gets one only for its first sync.
+    pub live_worker: Option<LiveApplyWorker>,
     /// This field is last so that it is dropped last. The role's `cleanup` then runs when nothing holds a connection
     /// any more.
     _hooks: HostHooksGuard<'a>,
@@ -109,7 +114,7 @@ impl<'a> SandboxSession<'a> {
         if may_ask {
             let mut published = Vec::new();
             for port in &job.task.role.network.publish {
-                published.push(network.publish(*port).cannot(format_args!("publish port {port}"))?);
+                published.push(network.publish(*port, 0).cannot(format_args!("publish port {port}"))?);
             }
             let limiter = meter.lock().unwrap_or_else(PoisonError::into_inner).limiter();
             job.record_progress([], |run| {
@@ -120,7 +125,8 @@ impl<'a> SandboxSession<'a> {
         }
 
         forward_init_events(job, &sandbox)?;
-        let gates = Gates::new(job, grants.clone(), filter.clone(), network);
+        let shown_files = ShownFiles::new(job, sandbox.mounts.clone(), filter.clone());
+        let gates = Gates::new(job, grants.clone(), filter.clone(), network, shown_files);
         let watchdog = Watchdog::start(job, meter)?;
         Ok(Self {
             job,
@@ -136,6 +142,7 @@ impl<'a> SandboxSession<'a> {
             is_paused: false,
             services: services::prepare_all(job, spec.directory)?,
             exec_sessions: HashMap::new(),
+            live_worker: None,
             _hooks: hooks,
         })
     }
@@ -341,6 +348,7 @@ impl<'a> SandboxSession<'a> {
             }
             JobMessage::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
             JobMessage::ExecOpened(client) if is_agent_session => self.start_exec(client),
+            JobMessage::Command(command, responder) if is_agent_session => self.serve_command(command, responder),
             JobMessage::ExecClosed(id) => {
                 let was_running = self.exec_sessions.remove(&id).is_some();
                 if was_running {
