@@ -172,6 +172,7 @@ fn validate(agent: &AgentDefinition) -> std::result::Result<(), (String, Error)>
         agent.headless,
         agent.interactive,
         agent.resume,
+        agent.interactive_resume,
         agent.input,
         agent.env,
         agent.files,

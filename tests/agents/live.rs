@@ -25,7 +25,19 @@ fn open(world: &World, id: &str, arguments: &[&str]) -> Terminal {
 
 /// Types a prompt, and returns the first request that the agent then makes.
 fn prompt(agent: &Agent, terminal: &mut Terminal, words: &str) -> String {
-    terminal.press(words).see(words.trim());
+    terminal.press(words);
+    // opencode drops what is typed while it loads, and gives no sign of when it is ready.
+    if agent.name == "opencode" {
+        eventually(|| {
+            std::thread::sleep(Duration::from_secs(2));
+            let has_arrived = terminal.screen().contains(words);
+            if !has_arrived {
+                terminal.press(words);
+            }
+            ensure(has_arrived, terminal.screen())
+        });
+    }
+    terminal.see(words.trim());
     let turns = agent.model.turns().len();
     // An agent treats an Enter that closely follows text as part of a paste, so the test pauses and tries again.
     eventually(|| {
@@ -49,7 +61,7 @@ pub fn edits_a_reformatted_line_after_a_sync(world: &World, agent: &Agent) {
             Step::Call("Edit".into(), json!({ "file_path": path, "old_string": old, "new_string": new })),
             Step::say(answer),
         ],
-        _ => vec![Step::Shell(format!("sed -i 's/{old}/{new}/' {path}")), Step::say(answer)],
+        _ => vec![Step::Shell(format!("perl -pi -e 's/{old}/{new}/' {path}")), Step::say(answer)],
     };
     agent.model.script("", [edit("good", "x=1", "First-is-there"), edit("x = 1", "x = 2", "Second-is-there")].concat());
     let mut terminal = open(world, agent.name, &["open", agent.name]);

@@ -33,6 +33,8 @@ pub struct AgentDefinition {
     pub headless: Option<Vec<AgentArgument>>,
     pub interactive: Option<Vec<AgentArgument>>,
     pub resume: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interactive_resume: Option<Vec<String>>,
     pub conversation: Vec<String>,
     pub input: Option<String>,
     pub answer: Option<String>,
@@ -210,6 +212,11 @@ impl AgentDefinition {
     /// Returns the arguments for an interactive or a headless launch, or `None` if the agent lacks that mode.
     pub fn arguments(&self, interactive: bool) -> Option<&[AgentArgument]> {
         if interactive { self.interactive.as_deref() } else { self.headless.as_deref() }
+    }
+
+    /// Returns the words that `{resume}` stands for in this mode.
+    pub fn resume_arguments(&self, interactive: bool) -> &[String] {
+        self.interactive_resume.as_ref().filter(|_| interactive).unwrap_or(&self.resume)
     }
 
     /// Returns the variants that apply with this endpoint. Each overrides those before it.

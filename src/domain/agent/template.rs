@@ -8,12 +8,13 @@ use serde_json::Value;
 use super::AgentArgument;
 
 /// The name of every placeholder. `docs/agents.md` explains each one.
-pub const PLACEHOLDER_NAMES: [&str; 19] = [
+pub const PLACEHOLDER_NAMES: [&str; 20] = [
     "prompt",
     "rules",
     "brief",
     "resume",
     "resume_without_prompt",
+    "conversation_id",
     "model",
     "role_model",
     "api",

@@ -42,14 +42,29 @@ impl ToolCall {
     }
 }
 
+/// Returns the part of a prompt that the user seems to have typed. Agents put texts of their own before and after it,
+/// in tags such as `<system-reminder>`.
+pub fn typed_text(prompt: &str) -> &str {
+    let mut rest = prompt.trim();
+    while let Some(tagged) = rest.strip_prefix('<') {
+        let name = tagged.split(['>', ' ']).next().unwrap_or_default();
+        let Some((_, after)) = tagged.split_once(&format!("</{name}>")) else { break };
+        rest = after.trim_start();
+    }
+    while let Some((before, name)) = rest.strip_suffix('>').and_then(|text| text.rsplit_once("</")) {
+        let Some((typed, _)) = before.rsplit_once(&format!("\n<{name}>")) else { break };
+        rest = typed.trim_end();
+    }
+    rest
+}
+
 impl TranscriptEntry {
-    /// Returns the start of the entry as one line, if it seems to be something that the user has typed. Agents add
-    /// texts of their own as the user, which start with a tag.
+    /// Returns the start of the entry as one line, if it seems to be something that the user has typed.
     pub fn title(&self) -> Option<String> {
         const MAX_CHARS: usize = 100;
         let Self::Text { role, text } = self else { return None };
-        let is_typed =
-            role == "user" && !["<", "[Image:", "checkrein"].iter().any(|start| text.trim().starts_with(start));
+        let text = typed_text(text);
+        let is_typed = role == "user" && !["<", "[Image:", "checkrein"].iter().any(|start| text.starts_with(start));
         let words: Vec<_> = text.split_whitespace().take(MAX_CHARS).collect();
         (is_typed && !words.is_empty()).then(|| crate::domain::text::shorten(&words.join(" "), MAX_CHARS))
     }
@@ -86,6 +101,16 @@ pub fn reports_failure(output: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_agents_own_tags_are_not_part_of_what_the_user_typed() {
+        assert_eq!(
+            typed_text("<now>noon</now>\n\nFix <b>it</b>\n\n<reminder>\n<a>x</a>\n</reminder>"),
+            "Fix <b>it</b>"
+        );
+        assert_eq!(typed_text("<context id=1>x</context>"), "");
+        assert_eq!(typed_text("<div> is not closed"), "<div> is not closed");
+    }
 
     #[test]
     fn the_first_exit_status_counts() {

@@ -115,11 +115,17 @@ pub fn prepare(
         key,
     };
     let ImportedConfig { copied, skipped, .. } = importer.import();
-    // If the conversation cannot be restored, the agent starts a new one.
-    let restored = briefing
-        .conversation
-        .as_ref()
-        .filter(|earlier| !agent.resume.is_empty() && conversation::restore(&home, earlier.files, &job.blobs).is_ok());
+    let mut restored = None;
+    if let Some(earlier) = briefing.conversation.as_ref().filter(|_| !agent.resume.is_empty()) {
+        match conversation::restore(&home, earlier.files, &job.blobs) {
+            Ok(conversation) => {
+                values.0.extend(conversation.id.map(|id| ("conversation_id", id.into())));
+                restored = Some(earlier);
+            }
+            Err(error) => job.record_run_note(format!("the agent began a new conversation: {error}")),
+        }
+    }
+    let resume_arguments = agent.resume_arguments(task.spec.interactive);
     let fingerprint = &briefing.brief.rules_fingerprint;
     let has_new_rules = restored.is_some_and(|earlier| earlier.rules_fingerprint.as_ref() != Some(fingerprint));
     job.update_with_events([Event::ConfigImported { imported: copied, left_behind: skipped.clone() }], |run| {
@@ -158,7 +164,7 @@ pub fn prepare(
     let fresh = start(&values, &[]);
     // An agent that cannot resume in this mode starts a new conversation, which gets the rules in the usual way.
     let mut message_on_resume = None;
-    if has_new_rules && start(&values, &agent.resume).argv != fresh.argv {
+    if has_new_rules && start(&values, resume_arguments).argv != fresh.argv {
         // A prompt would set the agent to work before the user who takes it over has said anything.
         if task.spec.taken_over.is_some() && task.resolved_agent.gateway_endpoint().is_some() {
             message_on_resume = Some(briefing.brief.new_rules());
@@ -166,7 +172,7 @@ pub fn prepare(
             values.0.insert("prompt", briefing.brief.for_launch().prompt_with_new_rules().into());
         }
     }
-    let resume = restored.map(|_| start(&values, &agent.resume));
+    let resume = restored.map(|_| start(&values, resume_arguments));
     let shares_login = task.resolved_agent.direct().is_some_and(|direct| direct.login.is_some());
     values.0.insert("prompt", PROMPT_AFTER_NEW_LOGIN.into());
     let can_continue = shares_login && !task.spec.interactive && !agent.resume.is_empty();

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use rusqlite::functions::FunctionFlags;
 use rusqlite::{params, params_from_iter};
 
 use super::{Store, from_json};
+use crate::domain::model::transcript::typed_text;
 use crate::domain::run::{Run, RunKey};
 use crate::domain::task::{TaskKey, TaskSpec};
 use crate::error::Result;
@@ -26,8 +28,8 @@ pub struct HistoryEntry {
 /// Returns the SQL condition that a run contains the word in the numbered `parameter`: in its task's id, project, role,
 /// agent or goal, in its outcome, in a command or a changed path, or in a prompt or a reply.
 ///
-/// The state of the change is searched too, and a branched change is found as `applied`. A prompt that starts with a tag
-/// is the agent's own, and is much the same in every run. The column `contract` holds the `TaskSpec`, and `proposed`
+/// The state of the change is searched too, and a branched change is found as `applied`. What an agent adds to a prompt is
+/// left out, because it is much the same in every run. The column `contract` holds the `TaskSpec`, and `proposed`
 /// holds the run's change.
 fn has_word(parameter: usize) -> String {
     format!(
@@ -39,12 +41,20 @@ fn has_word(parameter: usize) -> String {
             OR EXISTS (SELECT 1 FROM events WHERE run = runs.key AND CASE
                 WHEN kind = 'command' THEN instr(lower(body ->> 'argv'), ?{parameter})
                 WHEN kind IN ('model-call', 'said') THEN instr(lower(body ->> 'text'), ?{parameter})
-                WHEN kind = 'prompt' THEN body ->> 'role' = 'user' AND body ->> 'text' NOT LIKE '<%'
-                    AND instr(lower(body ->> 'text'), ?{parameter}) END))"
+                WHEN kind = 'prompt' THEN body ->> 'role' = 'user'
+                    AND instr(lower(typed_text(body ->> 'text')), ?{parameter}) END))"
     )
 }
 
 impl Store {
+    /// Defines the SQL function that searches use.
+    pub(super) fn define_search_function(&self) -> Result<()> {
+        let flags = FunctionFlags::SQLITE_UTF8 | FunctionFlags::SQLITE_DETERMINISTIC;
+        Ok(self.connection.create_scalar_function("typed_text", 1, flags, |call| {
+            Ok(call.get::<Option<String>>(0)?.map(|prompt| typed_text(&prompt).to_owned()))
+        })?)
+    }
+
     /// Returns the tasks with a run, finished or not, that contains `word`. The case of ASCII letters is ignored.
     pub fn tasks_with_word(&self, word: &str) -> Result<HashSet<TaskKey>> {
         let sql = format!("SELECT task FROM runs JOIN tasks ON tasks.key = task WHERE true {}", has_word(1));

@@ -69,6 +69,7 @@ impl Store {
             error
         })?;
         store.connection.execute_batch("PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON")?;
+        store.define_search_function()?;
         Ok(store)
     }
 

@@ -43,13 +43,27 @@ pub fn store(home: &SandboxHome, paths: &[String], blobs: &BlobStore) -> io::Res
     Ok(Some(blobs.put(&serde_json::to_vec(&files)?[..])?))
 }
 
+/// What `restore` has found out about a conversation.
+pub struct RestoredConversation {
+    /// The UUID that names the newest file, of those that are named by one.
+    pub id: Option<String>,
+}
+
 /// Writes the files in the blob `list` back into HOME. Their times are restored too, because agents find their latest
 /// conversation by time.
-pub fn restore(home: &SandboxHome, list: Digest, blobs: &BlobStore) -> io::Result<()> {
+pub fn restore(home: &SandboxHome, list: Digest, blobs: &BlobStore) -> io::Result<RestoredConversation> {
     let files: Vec<(Digest, RelPath, (i64, u32))> = serde_json::from_slice(&blobs.get(list)?)?;
+    let ids = files.iter().filter_map(|(_, path, modified)| Some((*modified, uuid_in_name(path)?)));
+    let id = ids.max().map(|(_, id)| id);
     for (content, path, modified) in files {
         home.write(&path, 0o600, &blobs.get(content)?)?;
         home.0.set_modified(&path, modified)?;
     }
-    Ok(())
+    Ok(RestoredConversation { id })
+}
+
+fn uuid_in_name(path: &RelPath) -> Option<String> {
+    let stem = path.as_path().file_stem()?.to_str()?;
+    let has_only_digits = stem.chars().all(|character| character == '-' || character.is_ascii_hexdigit());
+    (has_only_digits && stem.split('-').map(str::len).eq([8, 4, 4, 4, 12])).then(|| stem.to_owned())
 }
