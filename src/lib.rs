@@ -21,6 +21,8 @@ mod config;
 
 mod os;
 
+mod link;
+
 mod workspace;
 
 mod terminal;

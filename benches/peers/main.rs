@@ -8,12 +8,13 @@ mod start;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 mod work;
+mod workers;
 
 use measure::Bench;
 
 type Benchmark = fn(&Bench);
 
-const BENCHMARKS: [(&str, Benchmark); 12] = [
+const BENCHMARKS: [(&str, Benchmark); 16] = [
     ("start", start::small_project),
     ("large", start::large_project),
     ("commands", work::short_commands),
@@ -26,6 +27,10 @@ const BENCHMARKS: [(&str, Benchmark); 12] = [
     ("kill", queue::killing),
     ("rest", queue::sleeping_runs),
     ("history", queue::long_history),
+    ("ssh", workers::over_ssh),
+    ("transfer", workers::transfer),
+    ("remote", workers::many_remote_runs),
+    ("job", workers::kubernetes_job),
 ];
 
 fn main() {

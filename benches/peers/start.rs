@@ -54,7 +54,7 @@ pub fn large_project(bench: &Bench) {
 }
 
 /// Fills the project with committed files of 4 KB, fifty in each directory.
-fn fill(world: &World, files: usize) {
+pub fn fill(world: &World, files: usize) {
     for file in 0..files {
         world.write(
             format!("{}/{}/{}.txt", file / 2500, file / 50 % 50, file % 50),

@@ -1,11 +1,11 @@
-//! The hidden first arguments that make this binary run as the scheduler, a runner, a sandbox's init or a git filter.
+//! The hidden first arguments that make this binary run as the scheduler, a runner, a sandbox's init, a worker or a git filter.
 
 use std::process::ExitCode;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::config::paths::Paths;
-use crate::engine::{run_runner, run_scheduler};
+use crate::engine::{run_runner, run_scheduler, run_worker};
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::os::own_program;
@@ -22,7 +22,8 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         return Some(agent::git_filter::serve(name).cannot("run a git filter").map(|()| ExitCode::SUCCESS));
     }
     let process_kind = *arguments.first().filter(|first| {
-        [own_program::SCHEDULER_ARG, own_program::RUNNER_ARG, own_program::SANDBOX_ARG].contains(first)
+        [own_program::SCHEDULER_ARG, own_program::RUNNER_ARG, own_program::SANDBOX_ARG, own_program::WORKER_ARG]
+            .contains(first)
     })?;
     sandbox::close_inherited();
     // The permissions of new files must not depend on whose shell happened to start the scheduler.
@@ -43,6 +44,7 @@ pub fn run_if_asked() -> Option<Result<ExitCode>> {
         [own_program::RUNNER_ARG, config, state, run] => {
             run_with_logging(config, state, |paths| run_runner(paths, run.parse().cannot("read the run's number")?))
         }
+        [own_program::WORKER_ARG, ..] => run_worker(&arguments[1..]),
         _ => return Some(Err(Error::usage(format!("{process_kind} is for checkrein's own use")))),
     };
     Some(Ok(match result {

@@ -150,6 +150,7 @@ fn run_object(engine: &Engine, task: &Task, run: &Run, change: &Change) -> Value
         "continued_branch": run.start.continued_branch,
         "merged": run.observed.history.merged.iter().map(|merged| &merged.id).collect::<Vec<_>>(),
         "commit_remarks": run.observed.commit_remarks,
+        "worker": run.worker,
         "syncs": run.sync.count,
         "sync_refusal": run.sync.refusal,
         "landed_commit": run.landed_commit(),

@@ -184,7 +184,7 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Explain(arguments) => roles::explain(project.as_deref(), arguments),
         Command::Trust { yes, revoke } => roles::trust(project.as_deref(), yes, revoke),
         Command::Validate { files, json } => return roles::validate(project.as_deref(), &files, json),
-        Command::Doctor { fix, json } => return doctor::doctor(fix, json),
+        Command::Doctor { fix, on, json } => return doctor::doctor(fix, on.as_deref(), json),
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
         Command::Login(arguments) => login::login(project.as_deref(), arguments),

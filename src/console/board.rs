@@ -84,7 +84,8 @@ impl TaskBoard {
         let controls = engine.controls();
         let count =
             |state| tasks.iter().filter(|status| status.task.state == state && !status.task.scheduling.is_open).count();
-        let slots = Settings::load_or_stop_admission(engine.paths()).queue.slots;
+        let rules = Settings::load_or_stop_admission(engine.paths()).queue;
+        let slots = rules.slots + rules.workers.values().sum::<usize>();
         let capacity = QueueCapacity {
             admission: controls.admission(),
             slots,

@@ -207,6 +207,17 @@ pub fn report_lines(run: &Run) -> Vec<String> {
 /// Returns everything that checkrein itself found about the run, starting with the verdict.
 pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
     let mut lines = vec![verdict_line(run)];
+    if let Some(worker) = &run.worker {
+        let what = if run.verdict().is_some() {
+            "this verdict was reached"
+        } else if run.is_live() {
+            "it runs"
+        } else {
+            "it ran"
+        };
+        let tone = if lines[0].tone == SummaryTone::Good { SummaryTone::Good } else { SummaryTone::Uncertain };
+        lines.push(SummaryLine::new(tone, format!("{what} on the worker {worker}")));
+    }
     lines.extend(change_lines(run));
     lines.extend(run.observed.services.iter().map(|service| result_line(service, "beside the agent, ", "started")));
     lines.extend(check_and_deliverable_lines(run.findings(), ""));

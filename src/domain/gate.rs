@@ -122,7 +122,7 @@ pub enum PermissionRequest {
 }
 
 /// An answer that also decides later requests, for the rest of the run or for always.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RememberedAnswer {
     pub kind: GateKind,
     /// The requests that the answer decides. It is compared with [`GateRequest::covers`].

@@ -20,6 +20,9 @@ pub struct SchedulingInfo {
     pub role: String,
     pub agent: Option<String>,
     pub provider: Option<String>,
+    /// The worker whose slot the task takes, if it does not run on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub claims: Vec<String>,
     /// The tasks that this one must come after.
     pub after: Vec<TaskKey>,
@@ -103,7 +106,7 @@ pub enum BlockReason {
         claim: String,
         task: String,
     },
-    /// Every slot is in use. `scope` names the role, agent or provider whose limit that is, and is empty for the
+    /// Every slot is in use. `scope` names the worker, role, agent or provider whose limit that is, and is empty for the
     /// queue's own limit.
     Slot {
         scope: String,

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// A build tool or package manager.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Toolchain {
     #[serde(skip)]
@@ -70,7 +70,7 @@ pub struct Toolchain {
 }
 
 /// One alternative for a text. The first whose condition holds is used.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Choice {
     #[serde(default)]
@@ -80,7 +80,7 @@ pub struct Choice {
 }
 
 /// A condition about a project. Every key that is given must hold.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Condition {
     /// Globs, of which one must match a path in the project. That path is `{file}`, and its parent is `{directory}`.
@@ -103,7 +103,7 @@ pub struct Condition {
 }
 
 /// A place where a project's files name other directories.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct OutsidePattern {
     /// Globs from each directory that has a manifest, or paths that start with `~/`.
@@ -116,7 +116,7 @@ pub struct OutsidePattern {
 }
 
 /// A settings file, and the keys of it that hold no credential.
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SettingsFile {
     /// The host paths where the file may be. They may have wildcards, and a relative one is in each installation that a
@@ -131,7 +131,7 @@ pub struct SettingsFile {
     pub drop: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SettingsSyntax {
     /// One key and its value on each line, as in an `.npmrc`.
@@ -148,7 +148,7 @@ pub enum SettingsSyntax {
 }
 
 /// Where `checkrein init` finds a toolchain's package registries, besides its settings and variables.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RegistrySources {
     /// Globs for the project's files that may name a registry.

@@ -32,6 +32,7 @@ mod store;
 mod sync;
 mod tasks;
 mod verify;
+mod workers;
 
 // The handles through which a front end works.
 pub use api::controls::Controls;
@@ -93,6 +94,7 @@ pub use evidence::export::BUNDLE_MANIFEST_FILE;
 pub use setup::demo::Demo;
 pub use setup::{doctor, init};
 pub use tasks::submitter::plain_submitter;
+pub use workers::run_worker;
 
 use crate::config::paths::Paths;
 use crate::config::state_host;

@@ -15,7 +15,9 @@ pub fn admit(store: &Store, task: TaskKey) -> Result<RunKey> {
         let task = store.task(task)?;
         let number = store.runs(task.key)?.last().map_or(1, |latest| latest.number + 1);
         let name = task.run_id(number);
-        let key = store.insert_run(&Run::admit(task.key, number, task.retry, Timestamp::now()), &name)?;
+        let mut run = Run::admit(task.key, number, task.retry, Timestamp::now());
+        run.worker = task.spec.on;
+        let key = store.insert_run(&run, &name)?;
         store.clear_retry(task.key)?;
         set_task_state(store, task.key, TaskState::Running)?;
         tracing::info!(run = name, "admitted");

@@ -31,6 +31,7 @@ use hyper::header::{ACCEPT_ENCODING, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
@@ -134,22 +135,26 @@ impl Gateway {
     pub async fn serve(self: Arc<Self>, listener: TcpListener, permits: Arc<Semaphore>) {
         relay::accept_loop(listener, permits, move |client| {
             let gateway = self.clone();
-            let service = hyper::service::service_fn(move |request| {
-                let gateway = gateway.clone();
-                async move {
-                    Ok::<_, Infallible>(
-                        gateway.handle_request(request).await.unwrap_or_else(GatewayErrorResponse::into_response),
-                    )
-                }
-            });
             async move {
                 client.set_nodelay(true)?;
-                let connection =
-                    hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(client), service);
-                connection.await.map_err(io::Error::other)
+                gateway.serve_client(client).await
             }
         })
         .await;
+    }
+
+    /// Serves one connection until it closes.
+    pub async fn serve_client(self: Arc<Self>, client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+        let service = hyper::service::service_fn(move |request| {
+            let gateway = self.clone();
+            async move {
+                Ok::<_, Infallible>(
+                    gateway.handle_request(request).await.unwrap_or_else(GatewayErrorResponse::into_response),
+                )
+            }
+        });
+        let connection = hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(client), service);
+        connection.await.map_err(io::Error::other)
     }
 
     /// Handles one request from the agent.

@@ -32,6 +32,11 @@ impl CancelToken {
         Self(Some(Arc::new(WatchedFlags { flags: Vec::new(), deadline: Some(deadline), last_clear })))
     }
 
+    /// Reads the flags now, however recently they were read.
+    pub fn is_any_flag_raised(&self) -> bool {
+        self.0.iter().flat_map(|watched| &watched.flags).any(FlagFile::is_raised)
+    }
+
     /// Fails if the work should stop. This is cheap enough to call for every file.
     pub fn check(&self) -> io::Result<()> {
         let Some(watched) = &self.0 else { return Ok(()) };

@@ -19,7 +19,22 @@ pub fn read<T: DeserializeOwned>(mut stream: impl Read) -> io::Result<T> {
     stream.read_exact(&mut length)?;
     let mut body = allocate_body(length)?;
     stream.read_exact(&mut body)?;
-    postcard::from_bytes(&body).map_err(io::Error::other)
+    decode(&body)
+}
+
+/// Writes a reply that says that a request has succeeded.
+pub fn write_reply(stream: impl Write, reply: &impl Serialize) -> io::Result<()> {
+    write(stream, &Ok::<_, String>(reply))
+}
+
+/// Writes the cause of a failure. This can take the place of a reply of any type.
+pub fn write_failure(stream: impl Write, cause: &str) -> io::Result<()> {
+    write(stream, &Err::<(), _>(cause))
+}
+
+/// Reads what [`write_reply`] or [`write_failure`] has written.
+pub fn read_reply<T: DeserializeOwned>(stream: impl Read) -> io::Result<T> {
+    read::<Result<T, String>>(stream)?.map_err(io::Error::other)
 }
 
 /// Writes one message asynchronously.
@@ -33,7 +48,7 @@ pub async fn receive<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin))
     stream.read_exact(&mut length).await?;
     let mut body = allocate_body(length)?;
     stream.read_exact(&mut body).await?;
-    postcard::from_bytes(&body).map_err(io::Error::other)
+    decode(&body)
 }
 
 fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
@@ -41,6 +56,10 @@ fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let length = u32::try_from(bytes.len() - 4).map_err(io::Error::other)?;
     bytes[..4].copy_from_slice(&length.to_le_bytes());
     Ok(bytes)
+}
+
+fn decode<T: DeserializeOwned>(body: &[u8]) -> io::Result<T> {
+    postcard::from_bytes(body).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 /// Returns a zeroed buffer of the size that a length prefix gives.

@@ -9,6 +9,8 @@ pub const SCHEDULER_ARG: &str = "__scheduler";
 pub const RUNNER_ARG: &str = "__runner";
 /// The hidden first argument that makes this binary create a sandbox and become its init process.
 pub const SANDBOX_ARG: &str = "__sandbox";
+/// The hidden first argument with which this binary runs on a worker.
+pub const WORKER_ARG: &str = "__worker";
 
 /// The path, inside a sandbox, of the socket through which the agent talks to its runner.
 pub const SOCKET: &str = "/run/checkrein/agent.sock";

@@ -66,6 +66,11 @@ impl Permissions {
         self.ports.extend(&access.ports);
     }
 
+    /// Returns the user's answers, oldest first.
+    pub fn answers(&self) -> impl Iterator<Item = &RememberedAnswer> {
+        self.answers.iter().map(|(answer, _)| answer)
+    }
+
     /// Adds one of the user's answers, unless an identical answer is already there.
     pub fn add_answer(&mut self, answer: RememberedAnswer) {
         if self.answers.iter().any(|(known, _)| *known == answer) {

@@ -90,7 +90,8 @@ fn suggest_fix(failure: &SetupFailure, read_sysctl: impl Fn(&str) -> String) -> 
         (_, libc::ENOSPC | libc::EDQUOT) => "free some disk space".into(),
         _ if is_denied => {
             "checkrein needs unprivileged user namespaces. Docker allows them with --security-opt seccomp=unconfined \
-                         --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
+                         --security-opt apparmor=unconfined --security-opt systempaths=unconfined. \
+                         For a Kubernetes pod, see docs/workers.md"
                 .into()
         }
         _ => "checkrein needs Linux 5.15 or later, with user namespaces, overlayfs and seccomp".into(),

@@ -183,6 +183,19 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+impl Sandbox {
+    /// Makes init read the flag files that pause the sandbox again.
+    pub fn reread_pause_flags(&self) {
+        // This fails only if init is gone.
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::USR1);
+    }
+
+    /// Kills every process inside, and waits until they are gone.
+    pub fn kill(&self) {
         // Both calls fail only if init is already gone.
         let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
         // The kernel lets init be reaped only after every other process of its namespace.

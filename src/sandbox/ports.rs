@@ -10,7 +10,7 @@ use crate::os::process::ProcessId;
 const LISTEN: &str = "0A";
 
 /// The ports of one sandbox, sorted.
-#[derive(Default)]
+#[derive(Default, serde::Serialize, serde::Deserialize)]
 pub struct ListeningPorts {
     /// The ports of the sandbox's own programs.
     pub of_sandbox: Vec<u16>,

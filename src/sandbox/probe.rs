@@ -52,6 +52,7 @@ pub fn probe<T>(
         terminal: None,
         agent_socket: None,
         may_reach_hosts: false,
+        users_machine: None,
         pause_flags: Vec::new(),
     });
     let result = started.map(|(sandbox, parts)| test(&sandbox, parts));

@@ -249,6 +249,6 @@ pub(super) fn duplicate_master_fd(master: &dyn MasterPty) -> io::Result<OwnedFd>
     Ok(pidfd_getfd(pidfd_open(getpid(), PidfdFlags::empty())?, number, PidfdGetfdFlags::empty())?)
 }
 
-fn pty_size(size: TerminalSize) -> PtySize {
+pub(super) fn pty_size(size: TerminalSize) -> PtySize {
     PtySize { rows: size.rows, cols: size.columns, pixel_width: 0, pixel_height: 0 }
 }

@@ -9,5 +9,6 @@ pub mod lines;
 pub mod live;
 pub mod plain;
 pub mod player;
+pub mod pty;
 pub mod recording;
 pub mod screen;

@@ -55,6 +55,11 @@ pub fn write_hooks(sandbox_dir: &Path) -> io::Result<PathBuf> {
     Ok(directory)
 }
 
+/// Returns the pattern of the report files that `programs` write without being asked, if they do.
+pub fn usual_reports(programs: Option<&BTreeSet<String>>) -> Option<&'static str> {
+    programs.is_none_or(|names| names.iter().any(|name| name.starts_with("java"))).then_some(JVM_REPORTS)
+}
+
 /// Returns whether a check may have failed only because results were asked for: it may read the output of `go test`,
 /// which has become verbose, or it has turned off pytest's JUnit reports.
 pub fn may_have_caused_failure(report: Option<&TestReport>, has_go_output: bool, output: &[u8]) -> bool {
@@ -155,8 +160,8 @@ impl ReportCollector {
                 reader.add(&report);
             }
         }
-        if has_run("java") {
-            reader.read_junit_files(traces.written, JVM_REPORTS, self.started_at);
+        if let Some(pattern) = usual_reports(traces.programs.as_ref()) {
+            reader.read_junit_files(traces.written, pattern, self.started_at);
         }
         reader.report
     }

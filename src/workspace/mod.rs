@@ -17,6 +17,7 @@ pub mod git;
 pub mod home;
 mod ignores;
 pub mod merge;
+pub mod mirror;
 pub mod overlay;
 pub mod patch;
 pub mod project;

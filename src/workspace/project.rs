@@ -24,7 +24,9 @@ pub struct Project {
 
 impl Project {
     pub fn for_task(paths: &Paths, task: &Task) -> Result<Self> {
-        let policy = FilePolicy::new(&task.role)?;
+        let mut policy = FilePolicy::new(&task.role)?;
+        // A hidden file must not reach a worker, and git's history would hold any that is or was tracked.
+        policy.shows_git &= task.spec.on.is_none() || !policy.may_hide_tracked();
         let key = Digest::of(format!("{}\0{}", task.project.display(), policy.visibility_key()).as_bytes());
         let bases = paths.bases().join(key.short());
         Ok(Self {
@@ -34,6 +36,11 @@ impl Project {
             cancel: CancelToken::default(),
             bases,
         })
+    }
+
+    /// Returns the directory that holds the project's bases.
+    pub fn bases(&self) -> &Path {
+        &self.bases
     }
 
     pub fn with_cancel(self, cancel: CancelToken) -> Self {

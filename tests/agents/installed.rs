@@ -42,6 +42,30 @@ impl Agent {
         }
     }
 
+    /// Has the agent do a job on the worker `box`, and calls `inspect` before its last reply.
+    pub fn work_on_worker(&self, world: &World, inspect: impl FnOnce()) {
+        let mut steps = self.job(world, "made.txt", "touch ran.txt; env > ~/seen; cat /proc/[0-9]*/environ >> ~/seen");
+        let turns = steps.len();
+        let last = steps.pop().unwrap();
+        self.model.script("", steps.into_iter().chain([Step::Stalled(Box::new(last))]));
+        self.add(world, "work", &["--on", "box", "--check", "grep made made.txt && test -e ran.txt"]);
+        self.model.turn(turns);
+        inspect();
+        self.model.release();
+        let run = self.verified(world, "work");
+        assert_eq!((text(&run["worker"]), text(&run["summary"])), ("box", "by MCP"));
+        self.model.assert_metered(&run);
+
+        // The conversation comes back, so a retry continues it.
+        self.model.script("", [Step::Report, Step::say("That is all.")]);
+        world.checkrein(&["retry", "work"]);
+        self.verified(world, "work");
+        assert_contains(self.model.turn(turns + 1), "cat /proc/[0-9]*/environ");
+        world.checkrein(&["apply", "work"]);
+        assert_eq!(world.read("made.txt"), "made\n");
+        world.checkrein(&["audit"]);
+    }
+
     #[track_caller]
     pub fn add(&self, world: &World, id: &str, flags: &[&str]) {
         let goal = format!("-Make the file for '{id}', with \"quotes\" and $(no) shell.");

@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::installed::Agent;
 use crate::support::github::GitHub;
 use crate::support::model::jwt;
+use crate::support::worker::{SshWorker, assert_absent_from};
 use crate::support::*;
 
 const CHECK: [&str; 2] = ["--check", "grep made made.txt && test -e ran.txt"];
@@ -35,6 +36,15 @@ pub fn works(world: &World, agent: &Agent) {
         assert_eq!([world.events_of("work", "tool-call").len(), world.events_of("work", "tool-result").len()], [3, 3]);
         assert_contains(world.checkrein(&["log", "work"]), "touch ran.txt");
     }
+}
+
+pub fn works_over_ssh(world: &World, agent: &Agent) {
+    let agents = std::env::var("CHECKREIN_TEST_AGENTS").unwrap();
+    let worker = SshWorker::start(world, &format!("{agents}/bin:{agents}/{}/node_modules/.bin", agent.name));
+    // The agent has to be installed only on the worker.
+    world.shell(&format!("rm ~/bin/{}", agent.name));
+    agent.work_on_worker(world, || assert_absent_from(&worker.home, KEY));
+    assert_absent_from(&worker.home, KEY);
 }
 
 /// Only some of Codex's models are given a plain shell tool.

@@ -18,3 +18,4 @@ mod queue;
 mod sandbox;
 mod setup;
 mod verify;
+mod workers;

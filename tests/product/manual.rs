@@ -16,7 +16,7 @@ const NEEDS_DOWNLOADS: &str = "it downloads other programs, or needs them";
 
 /// The shell examples that no test runs, each with the reason. A shell still parses them. A command of checkrein itself
 /// is never listed here, because a stand-in can replace the agent that it needs.
-const NOT_RUN: [(&str, &str); 20] = [
+const NOT_RUN: [(&str, &str); 21] = [
     ("cargo build", BUILDS_CHECKREIN),
     ("cargo fmt", BUILDS_CHECKREIN),
     ("cargo clippy --locked --all-targets -- -D warnings", BUILDS_CHECKREIN),
@@ -37,6 +37,7 @@ const NOT_RUN: [(&str, &str); 20] = [
     ("export CHECKREIN_BENCH_PEERS=/tmp/peers", NEEDS_DOWNLOADS),
     ("cargo bench --bench peers", NEEDS_DOWNLOADS),
     ("cargo bench --bench peers -- --tenfold queue", NEEDS_DOWNLOADS),
+    (".ci/try-cluster cargo bench --offline --bench peers -- job", NEEDS_DOWNLOADS),
 ];
 
 /// Declares the test of each page that has shell examples, and lists those pages in `TESTED_PAGES`.
@@ -74,6 +75,7 @@ page_tests!(
     "docs/toolchains.md" => toolchains,
     "docs/troubleshooting.md" => troubleshooting,
     "docs/verdict.md" => verdict,
+    "docs/workers.md" => workers,
     "sample-tasks/README.md" => samples,
 );
 
@@ -372,6 +374,12 @@ fn verdict(world: &World, page: &mut Page) {
     assert_contains(page.run("checkrein verify cents", 0), "true: passed");
     assert_contains(page.run("checkrein verify cents --check", 0), "make test: passed");
     assert_contains(page.run("checkrein verify cents --refresh", 0), "test -e notes.txt: passed");
+}
+
+fn workers(world: &World, page: &mut Page) {
+    let _worker = worker::FakeWorker::start(world, "[workers.devbox]\nssh = 'devbox'");
+    assert_contains(page.run("checkrein doctor --on", 0), "Tasks can run on devbox.");
+    assert_contains(page.run("checkrein run --on", 0), "on the worker devbox");
 }
 
 fn roles(world: &World, page: &mut Page) {

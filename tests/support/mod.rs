@@ -1,5 +1,6 @@
 //! The helpers that the test suites and the benchmarks share. Start with [`World`], which every test receives.
 
+pub mod cluster;
 pub mod github;
 pub mod identity;
 pub mod model;
@@ -8,6 +9,7 @@ mod server;
 pub mod stall;
 mod terminal;
 pub mod tools;
+pub mod worker;
 mod world;
 
 use std::time::{Duration, Instant};

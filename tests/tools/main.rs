@@ -30,3 +30,4 @@ mod packages;
 mod system;
 mod toolchains;
 mod verdicts;
+mod workers;

@@ -388,6 +388,9 @@ pub enum Command {
         /// Offer to install an AppArmor profile with sudo if one is needed, and to rescue a damaged store
         #[arg(long)]
         fix: bool,
+        /// Test this worker from config.toml instead
+        #[arg(long, value_name = "WORKER", conflicts_with = "fix")]
+        on: Option<String>,
         /// Print a JSON object
         #[arg(long)]
         json: bool,

@@ -48,6 +48,9 @@ pub struct TaskArguments {
     /// Start from this commit, branch or tag instead of the working tree
     #[arg(long, value_name = "REF")]
     pub from: Option<String>,
+    /// Put the sandbox on this worker from config.toml, or on this machine with "local"
+    #[arg(long, value_name = "WORKER")]
+    pub on: Option<String>,
     /// Run the agent, the setup and the checks in this directory, given from the project's root
     #[arg(long, value_name = "DIR")]
     pub dir: Option<String>,
@@ -142,6 +145,9 @@ pub struct OpenArguments {
     /// Start from this commit, branch or tag instead of the working tree
     #[arg(long, value_name = "REF")]
     pub from: Option<String>,
+    /// Put the sandbox on this worker from config.toml, or on this machine with "local"
+    #[arg(long, value_name = "WORKER")]
+    pub on: Option<String>,
     /// The model to use [default: the role's model, else the agent's default]
     #[arg(long)]
     pub model: Option<String>,
@@ -160,7 +166,7 @@ pub struct OpenArguments {
     #[arg(
         long = "continue",
         value_name = "T",
-        conflicts_with_all = ["agent", "id", "role", "from", "model", "provider", "dir", "auto_sync", "arguments"]
+        conflicts_with_all = ["agent", "id", "role", "from", "on", "model", "provider", "dir", "auto_sync", "arguments"]
     )]
     pub continued: Option<String>,
     /// Arguments to pass on to the agent

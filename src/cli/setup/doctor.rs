@@ -4,18 +4,22 @@ use std::process::ExitCode;
 
 use crate::cli::output;
 use crate::config::paths::Paths;
-use crate::config::settings::Settings;
+use crate::config::settings::{Settings, workers};
 use crate::domain::text;
 use crate::engine::doctor::{self, RescueSummary, rescue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sandbox::apparmor::AppArmorProfile;
 
-pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
+pub fn doctor(fix: bool, worker: Option<&str>, json: bool) -> Result<ExitCode> {
+    let worker = worker.filter(|name| *name != workers::LOCAL);
     let paths = Paths::from_environment()?;
     if fix && doctor::is_store_damaged(&paths) {
         offer_rescue(&paths)?;
     }
-    let mut report = doctor::examine(&paths);
+    let mut report = match worker {
+        Some(name) => doctor::examine_worker(&paths, name)?,
+        None => doctor::examine(&paths),
+    };
     if fix
         && let Some(profile) = &report.profile
         && offer_profile(profile)?
@@ -50,10 +54,16 @@ pub fn doctor(fix: bool, json: bool) -> Result<ExitCode> {
             }
         }
         match report.scheduler_pid {
+            _ if worker.is_some() => {}
             Some(pid) => output::line(format_args!("  scheduler  process {pid}"))?,
             None => output::line("  scheduler  not running; it starts on demand")?,
         }
-        output::line(if report.ok { "Tasks can run here." } else { "No task can run here until that is fixed." })?;
+        let place = worker.map_or("here".into(), |name| format!("on {name}"));
+        output::line(if report.ok {
+            format!("Tasks can run {place}.")
+        } else {
+            format!("No task can run {place} until that is fixed.")
+        })?;
         if fix && !needs_profile && report.checks.iter().any(|check| !check.ok) {
             output::notice(
                 "--fix only installs an AppArmor profile or rescues a damaged store. It cannot fix the other problems.",

@@ -58,6 +58,7 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
         deliver: deliver.clone(),
         command: command.clone(),
         from: arguments.from.clone(),
+        on: arguments.on.clone(),
         features: arguments.features.clone(),
         dir: arguments.dir.clone(),
         agent_dir: None,

@@ -35,7 +35,7 @@ fn take_over(context: &CommandContext, name: &str) -> Result<Task> {
 }
 
 fn queue_agent(context: &CommandContext, arguments: OpenArguments) -> Result<Task> {
-    let OpenArguments { agent, id, role, from, model, provider, dir, auto_sync, arguments, .. } = arguments;
+    let OpenArguments { agent, id, role, from, on, model, provider, dir, auto_sync, arguments, .. } = arguments;
     let engine = &context.engine;
     let library = roles::load_library_for_tasks(engine, &context.project()?)?;
     let agent_dir = if dir.is_none() { project::current_subdirectory(&library.project) } else { None };
@@ -44,6 +44,7 @@ fn queue_agent(context: &CommandContext, arguments: OpenArguments) -> Result<Tas
         id,
         role,
         from,
+        on,
         model,
         provider,
         dir,

@@ -5,6 +5,7 @@ pub mod notify;
 pub mod providers;
 pub mod queue;
 pub mod request_values;
+pub mod workers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::net::IpAddr;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::notify::{NotifySettings, NotifyTable};
+use self::workers::{Worker, WorkerTable};
 use super::agent;
 use super::file::source::TomlSource;
 use super::file::spanned::Spanned;
@@ -75,10 +77,11 @@ pub struct Settings {
     pub tools: BTreeMap<String, ToolDefinition>,
     pub notes: NoteLimits,
     pub console: ConsolePreferences,
+    pub workers: BTreeMap<String, Worker>,
 }
 
 /// Whether a run needs the seccomp filter, which sees each command and each write to the project.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum FilterMode {
     /// Refuse to start a run on a machine where the filter is not available.
@@ -105,6 +108,7 @@ pub(super) struct ConfigFile {
     network: ProxyTable,
     sandbox: SandboxTable,
     console: ConsolePreferences,
+    workers: BTreeMap<String, Spanned<WorkerTable>>,
 }
 
 /// A shell command that checkrein runs on your machine.
@@ -144,6 +148,7 @@ impl Default for Settings {
             tools: BTreeMap::new(),
             notes: NoteLimits::default(),
             console: ConsolePreferences::default(),
+            workers: BTreeMap::new(),
         }
     }
 }
@@ -170,6 +175,14 @@ impl Settings {
         })
     }
 
+    pub fn worker(&self, name: &str) -> Result<&Worker> {
+        self.workers.get(name).ok_or_else(|| {
+            let names: Vec<_> = self.workers.keys().map(String::as_str).chain([workers::LOCAL]).collect();
+            Error::usage(format!("there is no worker \"{name}\""))
+                .hint(format!("add [workers.{name}] to config.toml, or use one of these: {}", names.join(", ")))
+        })
+    }
+
     /// Loads the agent that `default_agent` names, if that key is set. Returns the agent's real name, never an alias.
     pub fn load_default_agent(&self, library: &DefinitionLibrary) -> Result<Option<(String, AgentDefinition)>> {
         let Some(name) = &self.default_agent else { return Ok(None) };
@@ -186,7 +199,13 @@ impl Settings {
         for (name, table) in &file.providers {
             providers.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
         }
+        let mut workers = BTreeMap::new();
+        for (name, table) in &file.workers {
+            workers.insert(name.clone(), source.convert(table, |table| table.read(name, source))?);
+        }
+        let worker_slots = workers.iter().map(|(name, worker)| (name.clone(), worker.slots)).collect();
         Ok(Self {
+            workers,
             default_agent: source
                 .convert_optional(&file.default_agent, |name| values::name("an agent's name", name))?,
             providers,
@@ -197,7 +216,7 @@ impl Settings {
                 .map(|(name, table)| Ok((name.clone(), source.convert(table, |table| table.read(name, source))?)))
                 .collect::<Result<_>>()?,
             notes: file.notes.read(source)?,
-            queue: file.queue.read(source)?,
+            queue: QueueRules { workers: worker_slots, ..file.queue.read(source)? },
             guards: file.guards.read(source)?,
             retention: file.retention.read(source)?,
             notify: file.notify.read(source)?,

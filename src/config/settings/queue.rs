@@ -60,6 +60,7 @@ impl QueueTable {
         };
         Ok(QueueRules {
             slots: source.convert_optional(&self.slots, slots)?.unwrap_or(defaults.slots),
+            workers: BTreeMap::new(),
             roles: slots_by_name(&self.roles)?,
             agents: slots_by_name(&self.agents)?,
             providers: slots_by_name(&self.providers)?,
@@ -97,7 +98,7 @@ impl GuardsTable {
 }
 
 /// Checks that `count` is between `min` and 1000. `noun` says in the error message what is being counted.
-fn validate_count(count: i64, min: usize, noun: &str) -> Result<usize> {
+pub(super) fn validate_count(count: i64, min: usize, noun: &str) -> Result<usize> {
     let usable = usize::try_from(count).ok().filter(|count| (min..=1000).contains(count));
     usable.ok_or_else(|| {
         Error::usage(format!("there cannot be {count} {noun} here")).hint(format!("give a number from {min} to 1000"))

@@ -20,6 +20,7 @@ use super::file::values::{self, OneOrMany};
 use super::library::DefinitionLibrary;
 use super::trust::DEFAULTS_FILE;
 use super::{agent, role};
+use crate::config::settings::workers;
 use crate::domain::action::ActionTiming;
 use crate::domain::role::Role;
 use crate::domain::round::{DEFAULT_IDLE_ROUNDS, DEFAULT_ROUNDS};
@@ -101,6 +102,7 @@ pub struct TaskFlags {
     pub deliver: Vec<String>,
     pub command: Vec<String>,
     pub from: Option<String>,
+    pub on: Option<String>,
     pub features: Option<String>,
     pub dir: Option<String>,
     /// The directory in which an opened agent starts, relative to the project's root.
@@ -141,6 +143,7 @@ pub(super) struct TaskFile {
     deliver: Option<Vec<Spanned<DeliverTable>>>,
     check: Option<Vec<Spanned<CheckTable>>>,
     from: Option<Spanned<String>>,
+    on: Option<Spanned<String>>,
     features: Option<Spanned<String>>,
     dir: Option<Spanned<String>>,
     service: Option<Vec<Spanned<ServiceTable>>>,
@@ -335,6 +338,9 @@ impl TaskLayers {
             taken_over: None,
             arguments: Vec::new(),
             from: self.flag_or_key(&flags.from, |file| &file.from, non_blank("from"))?,
+            on: self
+                .flag_or_key(&flags.on, |file| &file.on, |name| values::name("a worker's name", name))?
+                .filter(|name| name != workers::LOCAL),
             trial: false,
             services: services(self.tables(&[], |file| &file.service))?,
             goal,

@@ -8,7 +8,7 @@ use super::{faint_lines, gauge, table_row};
 use crate::console::reading::overview::ClaimsData;
 use crate::console::state::ConsoleState;
 use crate::console::theme::Theme;
-use crate::domain::queue::SchedulingInfo;
+use crate::domain::queue::{QueueEntry, SchedulingInfo};
 use crate::domain::task::TaskState;
 use crate::domain::text;
 use crate::engine::HeldClaim;
@@ -25,8 +25,13 @@ pub fn lines(
     width: usize,
     theme: &Theme,
 ) -> Vec<Line<'static>> {
-    [limit_lines(queue, width, theme), claim_lines(state, claims, width, theme), queued_lines(state, width, theme)]
-        .concat()
+    [
+        limit_lines(queue, width, theme),
+        worker_lines(state, queue, width, theme),
+        claim_lines(state, claims, width, theme),
+        queued_lines(state, width, theme),
+    ]
+    .concat()
 }
 
 fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'static>> {
@@ -35,7 +40,8 @@ fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'
         gauge(label, Some(used as f64 / limit as f64), &format!("{used} of {limit}"), width, theme)
     };
     let in_slots = || queue.running.iter().filter(|entry| !entry.scheduling.is_open);
-    let mut lines = vec![Line::styled("In use", theme.heading), slot_gauge("slots", in_slots().count(), limits.slots)];
+    let here = in_slots().filter(|entry| entry.scheduling.worker.is_none()).count();
+    let mut lines = vec![Line::styled("In use", theme.heading), slot_gauge("slots", here, limits.slots)];
     let named_limits: [(_, _, LimitKey); 3] = [
         ("role", &limits.roles, |task| Some(&task.role)),
         ("agent", &limits.agents, |task| task.agent.as_ref()),
@@ -58,6 +64,34 @@ fn limit_lines(queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'
             let caption = format!("{} free; a task needs {}", text::size(free), text::size(required));
             lines.push(gauge(label, Some(required as f64 / free as f64), &caption, width, theme));
         }
+    }
+    lines
+}
+
+fn worker_lines(state: &ConsoleState, queue: &QueueSnapshot, width: usize, theme: &Theme) -> Vec<Line<'static>> {
+    if queue.rules.workers.is_empty() {
+        return Vec::new();
+    }
+    let widths = [width / 5, 13, width.saturating_sub(width / 5 + 13)];
+    let mut lines = vec![Line::default(), Line::styled("Workers", theme.heading)];
+    lines.push(table_row(["WORKER", "SLOTS", "STATE"].map(|name| (name.into(), theme.faint)), widths));
+    for (name, slots) in &queue.rules.workers {
+        let in_slot = |entry: &&QueueEntry| !entry.scheduling.is_open && entry.scheduling.worker.as_ref() == Some(name);
+        let used = queue.running.iter().filter(in_slot).count();
+        let latest_runs = state.board.tasks.iter().filter_map(|status| status.runs.last());
+        let runs: Vec<_> = latest_runs.filter(|run| run.is_live() && run.worker.as_ref() == Some(name)).collect();
+        let waits: Vec<_> = runs.iter().filter_map(|run| run.worker_wait()).collect();
+        let worker_state = match waits.first() {
+            Some(what) => {
+                (format!("{} of {} waiting for {what}", waits.len(), text::count(runs.len(), "run")), theme.doubt)
+            }
+            None if runs.is_empty() => ("idle".into(), theme.faint),
+            None => (format!("connected, with {}", text::count(runs.len(), "run")), Style::new()),
+        };
+        lines.push(table_row(
+            [(name.clone(), Style::new()), (format!("{used} of {slots}"), Style::new()), worker_state],
+            widths,
+        ));
     }
     lines
 }

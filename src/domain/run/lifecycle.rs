@@ -50,6 +50,9 @@ pub(super) struct RunnerStatus {
     /// What checkrein itself is doing for the run, such as "merging".
     activity: Option<String>,
     wait: Option<WaitReason>,
+    /// What the connection to the run's worker waits for, such as a pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    worker_wait: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -169,6 +172,11 @@ impl Run {
         self.lifecycle.runner()?.wait.as_ref()
     }
 
+    /// Returns what the connection to the run's worker waits for, if it is not in contact.
+    pub fn worker_wait(&self) -> Option<&str> {
+        self.lifecycle.runner()?.worker_wait.as_deref()
+    }
+
     pub fn agent_state(&self) -> Option<AgentState> {
         self.lifecycle.agent()?.state
     }
@@ -184,6 +192,9 @@ impl Run {
 
     /// Returns what the run waits for, including an agent that waits for input. Gates are not included.
     pub fn waits_for(&self) -> Option<WaitReason> {
+        if let Some(what) = self.worker_wait() {
+            return Some(WaitReason { description: what.into(), needs_user: false });
+        }
         if let Some(wait) = self.recorded_wait() {
             return Some(wait.clone());
         }
@@ -229,6 +240,12 @@ impl Run {
     pub fn set_wait(&mut self, wait: Option<WaitReason>) {
         if let Some(runner) = self.lifecycle.runner_mut() {
             runner.wait = wait;
+        }
+    }
+
+    pub fn set_worker_wait(&mut self, wait: Option<String>) {
+        if let Some(runner) = self.lifecycle.runner_mut() {
+            runner.worker_wait = wait;
         }
     }
 

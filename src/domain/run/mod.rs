@@ -56,6 +56,9 @@ pub struct Run {
     pub started_at: Timestamp,
     /// This is set if the user asked for this run with `retry`.
     pub retry: Option<RetryRequest>,
+    /// The worker that has the run's sandboxes, if they are not on this machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub start: StartingPoint,
     /// This is set if the run is a round of a long task.
     pub round: Option<Round>,

@@ -169,6 +169,7 @@ pub mod tests {
             issue: None,
             auto_sync: false,
             taken_over: None,
+            on: None,
             goal: None,
             stop_when: None,
             inputs: vec![],

@@ -89,6 +89,9 @@ pub struct TaskSpec {
     /// The git revision that runs start from, if they do not start from the working tree.
     #[serde(default)]
     pub from: Option<String>,
+    /// The worker that has the task's sandboxes, if they are not on this machine.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on: Option<String>,
     /// Whether `checkrein trial` added the task. Like a task with `from`, it then sees no later commit.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub trial: bool,
@@ -228,6 +231,9 @@ pub struct Submitter {
     /// The variables that the forge's commands need, if the project has a remote. They never enter a sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub forge: Option<BTreeMap<String, String>>,
+    /// The variables that ssh or kubectl needs to reach the task's worker. They are not sent to it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worker_env: BTreeMap<String, String>,
     /// The value of `CHECKREIN_LOG`, which sets how much the task's runners log.
     #[serde(default)]
     pub log_level: Option<String>,
@@ -331,9 +337,10 @@ impl TaskSpec {
     }
 
     /// Returns the setup command to run before the agent. A task from `checkrein open` skips it and starts at once on
-    /// the user's tree, unless it starts from a commit, has services or has been taken over.
+    /// the user's tree, unless it starts from a commit, runs on a worker, has services or has been taken over.
     pub fn setup_before_agent(&self) -> Option<&String> {
-        let starts_at_once = self.open && self.taken_over.is_none() && self.from.is_none() && self.services.is_empty();
+        let has_users_tree = self.from.is_none() && self.on.is_none();
+        let starts_at_once = self.open && self.taken_over.is_none() && has_users_tree && self.services.is_empty();
         if starts_at_once { None } else { self.setup.as_ref() }
     }
 

@@ -21,6 +21,7 @@ use crate::domain::agent::{AgentDefinition, InstalledProgram, KeySource, ModelEn
 use crate::domain::model::Secret;
 use crate::domain::role::Role;
 use crate::domain::task::{Submitter, Task, TaskSpec};
+use crate::engine::workers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::policy::environment::{self, CERTIFICATES};
 use crate::policy::mask::Masker;
@@ -68,7 +69,16 @@ pub struct AgentLookup {
 impl AgentResolver<'_> {
     /// Resolves the task's agent and endpoint, and reads the secrets that the task needs from the environment.
     pub fn find(&self, spec: &TaskSpec, role: &Role, submitter: &Submitter) -> Result<AgentLookup> {
-        let agent = spec.agent.as_deref().map(|name| self.installed(name, submitter)).transpose()?;
+        let find_agent = |name: &str| {
+            if spec.on.is_none() {
+                return self.installed(name, submitter);
+            }
+            // The worker looks for the program itself. One on this machine is needed only to renew a login.
+            let (definition, _) = agent::load(self.library, name)?;
+            let program = program::find(&definition, submitter).unwrap_or_else(|| definition.program.clone().into());
+            Ok(InstalledProgram::new(name.into(), program, definition))
+        };
+        let agent = spec.agent.as_deref().map(find_agent).transpose()?;
         if let Some(agent) = agent.as_ref().filter(|agent| agent.definition.arguments(spec.interactive).is_none()) {
             let mode = if spec.interactive { "interactive" } else { "headless" };
             let fix = if spec.interactive { "without" } else { "with" };
@@ -94,6 +104,12 @@ impl AgentResolver<'_> {
             resolved_agent.host_env.retain(|name, _| Some(name) == home_variable.as_ref());
         }
         if let Some(endpoint) = endpoint.as_ref().filter(|endpoint| endpoint.direct().is_some()) {
+            if let Some(worker) = &spec.on {
+                return Err(Error::usage(format!(
+                    "in direct mode the agent holds its credential, and none may go to the worker {worker}"
+                ))
+                .hint("use a provider with an API key, or run the task with --on local"));
+            }
             direct::require_unmetered(spec, role, &endpoint.provider)?;
         }
         resolved_agent.endpoint = endpoint;
@@ -155,13 +171,7 @@ impl AgentResolver<'_> {
     /// Loads the agent's definition and finds its program. Fails if the program is not installed.
     pub fn installed(&self, name: &str, submitter: &Submitter) -> Result<InstalledProgram> {
         let (definition, _) = agent::load(self.library, name)?;
-        let AgentDefinition { title, program, install, .. } = &definition;
-        let program = program::find(&definition, submitter).ok_or_else(|| {
-            let fix = install.as_ref().map_or("install it".into(), |line| format!("run `{line}`"));
-            Error::host(format!(
-                "{title} is not installed: there is no `{program}` on your PATH or in the usual places; {fix}"
-            ))
-        })?;
+        let program = program::require(&definition, submitter)?;
         Ok(InstalledProgram::new(name.into(), program, definition))
     }
 
@@ -207,6 +217,9 @@ impl AgentLookup {
         task.scheduling.provider = resolved_agent.endpoint.as_ref().map(|endpoint| endpoint.provider.clone());
         task.scheduling.variables = secrets.keys().cloned().collect();
         task.resolved_agent = resolved_agent;
+        if task.spec.on.is_some() {
+            task.submitter.worker_env = workers::capture_environment();
+        }
         secrets
     }
 }

@@ -6,6 +6,7 @@ use rustix::fs::Access;
 
 use crate::domain::agent::AgentDefinition;
 use crate::domain::task::Submitter;
+use crate::error::{Error, Result};
 use crate::os::own_program::PROGRAM;
 
 /// The directories where installers put programs. A shell that has not read its profile has few of them on its PATH.
@@ -47,6 +48,17 @@ pub fn find(agent: &AgentDefinition, submitter: &Submitter) -> Option<PathBuf> {
         .chain(paths)
         .map(|directory| directory.join(&agent.program))
         .find(is_program)
+}
+
+/// Does the same as [`find`], and says how to install a program that is missing.
+pub fn require(agent: &AgentDefinition, submitter: &Submitter) -> Result<PathBuf> {
+    let AgentDefinition { title, program, install, .. } = agent;
+    find(agent, submitter).ok_or_else(|| {
+        let fix = install.as_ref().map_or("install it".into(), |line| format!("run `{line}`"));
+        Error::host(format!(
+            "{title} is not installed: there is no `{program}` on your PATH or in the usual places; {fix}"
+        ))
+    })
 }
 
 /// Returns the directories that match `pattern`. If the pattern has a `*`, the most recently modified one comes first.

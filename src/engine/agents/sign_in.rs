@@ -150,6 +150,7 @@ impl<'a> SignIn<'a> {
             terminal: Some(&terminal.slave_path),
             agent_socket: None,
             may_reach_hosts: false,
+            users_machine: None,
             pause_flags: Vec::new(),
         })?;
         if let Some(listener) = parts.listener {

@@ -7,6 +7,8 @@ use crate::domain::change::Change;
 use crate::domain::run::{Phase, Run, RunKey};
 use crate::domain::task::Task;
 use crate::engine::Engine;
+use crate::engine::ipc::commands::{self, RunCommand};
+use crate::engine::ipc::live::LiveDirectory;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::blobs::BlobStore;
@@ -67,6 +69,10 @@ fn live_diff(engine: &Engine, task: &Task, run: &Run) -> Result<Option<ChangeWit
     let upper = overlay::upper(&engine.paths.agent_workspace(run.key));
     if !upper.exists() {
         return Ok(None);
+    }
+    if task.spec.on.is_some() {
+        // If the worker cannot be reached, the files that were saved last are shown.
+        let _ = commands::send(&LiveDirectory::of(&engine.paths, run.key), &RunCommand::FetchFiles);
     }
     let base = Base::held_by(&project, BaseHolder::Run(run.key)).ok_or_else(|| {
         Error::host("the run's base cannot be read, so its change cannot be shown yet")

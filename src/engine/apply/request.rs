@@ -17,6 +17,7 @@ use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::spawn;
 use crate::engine::store::Store;
 use crate::engine::tasks::retry;
+use crate::engine::tasks::submitter;
 use crate::engine::tasks::target::Target;
 use crate::engine::{Engine, candidates, evidence, landing, rounds, runs};
 use crate::error::{Error, Result};
@@ -270,6 +271,7 @@ pub fn store_user_operation(
             }
         }
     }
+    submitter::refresh_worker_env(store, run.task)?;
     begin_operation(store, run, request, logging::requested_level())
 }
 

@@ -1,14 +1,12 @@
 //! A live run's open gates. There is one gate for each distinct request, however many callers wait at it.
 
-use std::os::fd::OwnedFd;
 use std::path::Path;
-use std::sync::Arc;
+use std::rc::Rc;
 use std::time::Duration;
 
-use rustix::event::PollFlags;
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tokio::sync::oneshot;
 
+use super::asker::Asker;
 use super::grants::SharedGrants;
 use super::pending::PendingGate;
 use crate::domain::event::Event;
@@ -17,14 +15,12 @@ use crate::domain::role::Decision;
 use crate::domain::run::Denial;
 use crate::domain::text;
 use crate::engine::actions::tools;
-use crate::engine::runner::filter::{BlockedCall, Filter};
-use crate::engine::runner::job::{Job, JobMessage};
-use crate::engine::runner::network::NetworkServices;
+use crate::engine::runner::filter::BlockedCall;
+use crate::engine::runner::job::Job;
+use crate::engine::runner::session::SessionSandbox;
 use crate::engine::runner::shown_files::ShownFiles;
 use crate::error::Result;
 use crate::gateway::holds::{GateNotice, ModelHold};
-use crate::os::process::poll_fd;
-use crate::os::thread;
 
 /// The most gates that one run may have open, so that a runaway agent cannot flood the user with questions.
 const MAX_OPEN_GATES: usize = 32;
@@ -33,8 +29,7 @@ const MAX_OPEN_GATES: usize = 32;
 pub struct Gates<'a> {
     job: &'a Job,
     grants: SharedGrants,
-    filter: Arc<Filter>,
-    pub network: NetworkServices,
+    sandbox: Rc<dyn SessionSandbox>,
     pub shown_files: ShownFiles<'a>,
     open: Vec<WaitingGate>,
 }
@@ -49,23 +44,9 @@ struct WaitingGate {
     model_hold: Option<ModelHold>,
 }
 
-/// A caller that waits at a gate.
-enum Asker {
-    /// A held system call, with a pidfd that becomes readable once the calling process has ended.
-    Syscall(Box<BlockedCall>, Option<Arc<OwnedFd>>),
-    /// A network connection or a `checkrein agent` command, which gets its answer through this channel.
-    Channel(oneshot::Sender<GateAnswer>),
-}
-
 impl<'a> Gates<'a> {
-    pub fn new(
-        job: &'a Job,
-        grants: SharedGrants,
-        filter: Arc<Filter>,
-        network: NetworkServices,
-        shown_files: ShownFiles<'a>,
-    ) -> Self {
-        Self { job, grants, filter, network, shown_files, open: Vec::new() }
+    pub fn new(job: &'a Job, grants: SharedGrants, sandbox: Rc<dyn SessionSandbox>) -> Self {
+        Self { job, grants, shown_files: ShownFiles::new(job, sandbox.clone()), sandbox, open: Vec::new() }
     }
 
     /// Returns whether something in the sandbox is waiting for the user.
@@ -82,25 +63,22 @@ impl<'a> Gates<'a> {
     /// Makes a held system call wait at a gate, unless an answer has arrived meanwhile or too many gates are open.
     pub fn hold_syscall(&mut self, held: Box<BlockedCall>) -> Result<()> {
         self.grants.lock().load_saved_answers(self.job);
-        if self.filter.is_decided_by_newer_answer(&held) {
-            self.filter.judge(held.call);
+        let filter = held.filter.clone();
+        if filter.is_decided_by_newer_answer(&held) {
+            filter.judge(held.call);
             return Ok(());
         }
         if let Some(reason) = self.too_many_gates(&held.request) {
-            self.filter.deny(&held, Some(reason));
+            filter.deny(&held, Some(reason));
             return Ok(());
         }
-        // A signal cancels a held call, which the process then makes again. The new call replaces the old one.
-        let askers =
-            self.open.iter_mut().filter(|open| open.request.is_same(&held.request)).flat_map(|open| &mut open.askers);
-        let mut calls =
-            askers.filter_map(|asker| if let Asker::Syscall(earlier, _) = asker { Some(earlier) } else { None });
-        if let Some(earlier) = calls.find(|earlier| earlier.caller.id == held.caller.id) {
+        let mut askers = self.open.iter_mut().flat_map(|open| &mut open.askers);
+        if let Some(earlier) = askers.find_map(|asker| asker.call_repeated_by(&held)) {
             *earlier = held;
             return Ok(());
         }
-        self.filter.record(&held, Decision::Ask, held.request.rule.clone());
-        self.wait_at_gate(held.request.clone(), Asker::watch(held, self.job))
+        filter.record(&held, Decision::Ask, held.request.rule.clone());
+        self.wait_at_gate(held.request.clone(), Asker::watch(held, &self.job.sender))
     }
 
     /// Answers `request` at once if the user need not be asked, and otherwise makes the caller wait at a gate.
@@ -138,8 +116,11 @@ impl<'a> Gates<'a> {
                 }
             }
         }
-        for held in unanswered {
-            self.hold_syscall(Box::new(held))?;
+        for (request, asker) in unanswered {
+            match asker {
+                Asker::Syscall(held, _) => self.hold_syscall(held)?,
+                Asker::Channel(reply) => self.ask(request, reply)?,
+            }
         }
         if any_closed && self.answer_covered_gates()? { self.process_answers() } else { Ok(()) }
     }
@@ -210,6 +191,10 @@ impl<'a> Gates<'a> {
                 format!("{} forbids it, and no request lifts that", ruling.rule),
             ));
         }
+        // A worker may have asked about a write before it got the approval of an earlier write to the same file.
+        if request.kind == GateKind::File && grants.has_approved_all(request) {
+            return Some(GateAnswer { approved: true, scope: AnswerScope::Once, reason: None, by: Answerer::Role });
+        }
         let saved = grants.permissions.latest_answer(request.kind, &request.covers).map(|saved| saved.answer());
         saved.or_else(|| grants.take_answer(request))
     }
@@ -217,7 +202,7 @@ impl<'a> Gates<'a> {
     /// Adds `asker` to the gate for `request`, and opens that gate if there is none.
     fn wait_at_gate(&mut self, request: GateRequest, asker: Asker) -> Result<()> {
         let Some(open) = self.open.iter_mut().find(|open| open.request.is_same(&request)) else {
-            let hold = (request.kind != GateKind::Network).then(|| self.filter.holds.hold());
+            let hold = (request.kind != GateKind::Network).then(|| self.sandbox.holds().hold());
             self.open.push(WaitingGate {
                 pending: PendingGate::open(self.job, request.clone())?,
                 request,
@@ -234,15 +219,15 @@ impl<'a> Gates<'a> {
     }
 
     /// Delivers an answer to the gate's callers. A command that is approved once lets only one held call continue.
-    /// Returns the held calls that still wait.
-    fn close(&self, gate: WaitingGate, answer: GateAnswer) -> Vec<BlockedCall> {
+    /// Returns the callers that still wait.
+    fn close(&self, gate: WaitingGate, answer: GateAnswer) -> Vec<(GateRequest, Asker)> {
         // Model calls stay delayed until this function returns, so that the next one carries the message about the
         // answer.
         let WaitingGate { pending, request, askers, model_hold: _model_hold } = gate;
         self.grants.lock().remember(pending.id, &request, &answer);
         let answer = self.carry_out(&request, answer);
         if let Some(notice) = notice_for_model(&request, &answer) {
-            self.filter.holds.queue_notice(notice);
+            self.sandbox.holds().queue_notice(notice);
         }
         let is_single_use = answer.approved
             && answer.scope == AnswerScope::Once
@@ -251,8 +236,10 @@ impl<'a> Gates<'a> {
         let mut still_waiting = Vec::new();
         for asker in askers {
             match asker {
-                Asker::Syscall(held, _) if is_single_use && is_used => still_waiting.push(*held),
-                Asker::Syscall(held, _) => is_used |= self.filter.apply_answer(&held, &answer),
+                _ if is_single_use && is_used && request.kind == GateKind::Command => {
+                    still_waiting.push((request.clone(), asker))
+                }
+                Asker::Syscall(held, _) => is_used |= held.filter.apply_answer(&held, &answer),
                 Asker::Channel(reply) => is_used |= reply.send(answer.clone()).is_ok(),
             }
         }
@@ -271,12 +258,19 @@ impl<'a> Gates<'a> {
         }
         if answer.approved
             && let Some(PermissionRequest::Port(port)) = &permission
-            && let Err(error) = self.network.grant_port(*port)
+            && let Err(error) = self.sandbox.grant_port(*port)
         {
             answer = GateAnswer::unanswered(
                 Answerer::Role,
                 format!("it was granted, but the port cannot be opened inside: {error}"),
             );
+        }
+        if answer.approved
+            && permission.is_some()
+            && let Some(remote) = self.sandbox.remote()
+            && let Err(error) = remote.update_grants()
+        {
+            answer = GateAnswer::unanswered(Answerer::Role, format!("it was granted, but {}", error.message));
         }
         // A request without a document is for a file that the sandbox has already.
         if answer.approved
@@ -301,33 +295,6 @@ impl<'a> Gates<'a> {
             self.job.event_writer.record(Event::Denial { denial });
         }
         answer
-    }
-}
-
-impl Asker {
-    /// Wraps a held call, and starts a thread that wakes the runner when the calling process ends.
-    fn watch(held: Box<BlockedCall>, job: &Job) -> Self {
-        let pidfd =
-            held.call.process().and_then(Pid::from_raw).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
-        let process = pidfd.map(Arc::new);
-        let watched = process.clone();
-        let sender = job.sender.clone();
-        // Without the thread, the caller's end is only noticed at the next wake-up.
-        let _ = thread::spawn("asker-exit", move || {
-            if let Some(process) = &watched {
-                poll_fd(process, PollFlags::IN, None);
-            }
-            sender.send(JobMessage::Wake).is_ok()
-        });
-        Self::Syscall(held, process)
-    }
-
-    fn has_gone(&self) -> bool {
-        match self {
-            Self::Syscall(_, Some(process)) => !poll_fd(process, PollFlags::IN, Some(Duration::ZERO)).is_empty(),
-            Self::Syscall(held, None) => !held.call.is_waiting(),
-            Self::Channel(reply) => reply.is_closed(),
-        }
     }
 }
 

@@ -3,10 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
 use crate::config::answers;
 use crate::domain::change::FileOp;
+use crate::domain::gate::RememberedAnswer;
 use crate::domain::gate::{GateAnswer, GateId, GateKind, GateRequest};
 use crate::domain::path::RelPath;
+use crate::domain::role::Role;
 use crate::domain::role::{Decision, Ruling};
 use crate::engine::runner::job::Job;
 use crate::error::Result;
@@ -27,7 +31,26 @@ pub struct Grants {
     approved_commands: Vec<(GateRequest, GateAnswer)>,
 }
 
+/// What the user has decided so far, as it is sent to a worker.
+#[derive(Serialize, Deserialize)]
+pub struct GrantsUpdate {
+    answers: Vec<RememberedAnswer>,
+    approved_paths: BTreeSet<(String, RelPath)>,
+    approved_commands: Vec<(GateRequest, GateAnswer)>,
+}
+
 impl SharedGrants {
+    /// Returns the grants of `role` before any answer.
+    pub fn of_role(role: &Role) -> Result<Self> {
+        let grants = Grants {
+            permissions: Permissions::new(role)?,
+            approved_paths: BTreeSet::new(),
+            unused_approvals: Vec::new(),
+            approved_commands: Vec::new(),
+        };
+        Ok(Self(Arc::new(Mutex::new(grants))))
+    }
+
     pub fn load(job: &Job) -> Result<Self> {
         Grants::load(job).map(|grants| Self(Arc::new(Mutex::new(grants))))
     }
@@ -77,6 +100,25 @@ impl Grants {
         if answer.approved {
             self.approved_paths.extend(request.paths.iter().map(|path| (request.rule.clone(), path.clone())));
         }
+    }
+
+    pub fn to_update(&self) -> GrantsUpdate {
+        GrantsUpdate {
+            answers: self.permissions.answers().cloned().collect(),
+            approved_paths: self.approved_paths.clone(),
+            approved_commands: self.approved_commands.clone(),
+        }
+    }
+
+    pub fn apply_update(&mut self, update: GrantsUpdate) {
+        update.answers.into_iter().for_each(|answer| self.permissions.add_answer(answer));
+        self.approved_paths.extend(update.approved_paths);
+        self.approved_commands = update.approved_commands;
+    }
+
+    /// Returns whether the user has approved each of the files that `request` is about.
+    pub fn has_approved_all(&self, request: &GateRequest) -> bool {
+        request.paths.iter().all(|path| self.approved_paths.contains(&(request.rule.clone(), path.clone())))
     }
 
     /// Keeps an approval whose caller has stopped waiting, for the next identical request.

@@ -124,7 +124,7 @@ pub fn run(job: &Job, hooks: &CommitHooks, input: &HookInput<'_>) -> Result<Hook
                 .hint(format!("nothing was committed: {fix}")));
         }
     }
-    session.end();
+    session.end().files_saved?;
     job.blobs.sync().cannot("store the hooks' output")?;
 
     let read = |name: &str| {

@@ -15,6 +15,7 @@ use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake;
 use crate::engine::tasks::target::Target;
+use crate::engine::workers::kill::wait_for_workers;
 use crate::engine::{Engine, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::poll_fd;
@@ -34,17 +35,23 @@ pub fn kill_all(paths: &Paths) -> Result<usize> {
     // The kill goes ahead even if the flag file cannot be written. That error is returned at the end.
     let stopped = Switches::allocate(paths).and_then(|_| switches.stopped.set(true));
     let runs = LiveDirectory::all(paths);
+    let remote: Vec<_> = runs.iter().filter(|run| run.worker_file().exists()).collect();
     // A run whose own flag cannot be raised still sees the global one, and its sandbox is ended below.
     for run in &runs {
         let _ = run.kill_flag().set(true);
     }
+    remote.iter().for_each(|run| run.wake());
     let counts = end_sandboxes(&runs);
     // If this stays raised, it only keeps later runs paused until `resume --all`.
     let _ = switches.frozen.set(false);
     runs.iter().for_each(LiveDirectory::wake);
     wake::announce_change(paths);
     stopped?;
-    counts.check()
+    let ended = counts.check()?;
+    let all_others =
+        |error: Error| error.hint("every other run is killed, and nothing starts until `checkrein resume --all`");
+    wait_for_workers(&remote).map_err(all_others)?;
+    Ok(ended + remote.len())
 }
 
 /// Ends a task's run, or cancels the task while it is queued.
@@ -73,7 +80,8 @@ pub fn kill(engine: &Engine, target: &Target) -> Result<()> {
     live.wake();
     // An operation that waits for its turn has no runner, so the scheduler must start one to record the kill.
     wake::announce_change(paths);
-    counts.check().map(drop)
+    counts.check()?;
+    wait_for_workers(&[&live])
 }
 
 /// Returns the live directory of an unfinished run, and creates it if the runner has not started yet.

@@ -39,11 +39,37 @@ impl EventWriter {
     /// Starts the writing thread, which has its own connection to the store.
     pub fn start(paths: &Paths, run: RunKey) -> Result<Self> {
         let paths = paths.clone();
+        Self::start_with(move || {
+            // The connection is opened here, so that the run need not wait for it. A failure is tried again with each batch.
+            let mut connection = Store::open(&paths);
+            move |batch: &[(Timestamp, Event)], is_flush| {
+                if connection.is_err() {
+                    connection = Store::open(&paths);
+                }
+                let store = connection.as_ref().map_err(Clone::clone)?;
+                let record = || super::record_all(store, run, batch);
+                let has_changed_summary = if is_flush { store.transaction_nosync(record)? } else { record()? };
+                if has_changed_summary {
+                    wake::announce_change(&paths);
+                }
+                Ok(())
+            }
+        })
+    }
+
+    /// Starts a writing thread that passes each batch to the function that `open` returns. That is also told whether a
+    /// flush waits for the batch.
+    pub fn start_with<Write: FnMut(&[(Timestamp, Event)], bool) -> Result<()>>(
+        open: impl FnOnce() -> Write + Send + 'static,
+    ) -> Result<Self> {
         let (wake_sender, wake_receiver) = channel();
         let queue = Arc::<Mutex<EventQueue>>::default();
         let shared_queue = queue.clone();
-        thread::spawn("event-writer", move || write_batches(&paths, run, &shared_queue, &wake_receiver))
-            .cannot("start the event writer")?;
+        let write = move || {
+            let _watched = progress::watch_this_thread();
+            write_batches(open(), &shared_queue, &wake_receiver);
+        };
+        thread::spawn("event-writer", write).cannot("start the event writer")?;
         Ok(Self { queue, wake_sender, should_record: |_| true })
     }
 
@@ -81,33 +107,20 @@ impl EventWriter {
 
 /// Runs the writing thread. A batch that cannot be written is kept, and tried again with the next one.
 fn write_batches(
-    paths: &Paths,
-    run: RunKey,
+    mut write: impl FnMut(&[(Timestamp, Event)], bool) -> Result<()>,
     queue: &Mutex<EventQueue>,
     wake_receiver: &Receiver<Option<Sender<Result<()>>>>,
 ) {
     let mut batch = Vec::new();
-    let _watched = progress::watch_this_thread();
-    // The connection is opened here, so that the run need not wait for it. A failure is tried again with each batch.
-    let mut connection = Store::open(paths);
     while let Ok(flush_request) = progress::while_waiting(|| wake_receiver.recv()) {
         let waiter = flush_request.or_else(|| wake_receiver.recv_timeout(BATCH_DELAY).ok()?);
         batch.append(&mut lock(queue).events);
-        connection = connection.or_else(|_| Store::open(paths));
-        let written = match &connection {
-            _ if batch.is_empty() => Ok(false),
-            Err(error) => Err(error.clone()),
-            Ok(store) if waiter.is_some() => store.transaction_nosync(|| super::record_all(store, run, &batch)),
-            Ok(store) => super::record_all(store, run, &batch),
-        };
-        if let Ok(has_changed_summary) = written {
+        let written = if batch.is_empty() { Ok(()) } else { write(&batch, waiter.is_some()) };
+        if written.is_ok() {
             lock(queue).unstored -= std::mem::take(&mut batch).len();
-            if has_changed_summary {
-                wake::announce_change(paths);
-            }
         }
         if let Some(waiter) = waiter {
-            let _ = waiter.send(written.map(drop));
+            let _ = waiter.send(written);
         }
     }
 }

@@ -30,6 +30,8 @@ pub enum RunCommand {
     ShowFile(PathBuf),
     /// Shows the sandbox a new file with this name and content.
     ShowContent(String, Vec<u8>),
+    /// Brings the copy of what a sandbox on a worker has written up to date.
+    FetchFiles,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

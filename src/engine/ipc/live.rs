@@ -115,11 +115,21 @@ impl LiveDirectory {
         self.file(thread, "wake")
     }
 
+    pub fn worker_wake_socket(&self) -> PathBuf {
+        self.directory.join("worker-wake")
+    }
+
+    /// Returns the file that names the run's worker while the run may have processes there.
+    pub fn worker_file(&self) -> PathBuf {
+        self.directory.join("worker")
+    }
+
     /// Makes the runner check its flag files, gates and pending operation again.
     pub fn wake(&self) {
-        for thread in RUNNER_THREADS.into_iter().filter(|thread| thread.listens()) {
+        let threads = RUNNER_THREADS.into_iter().filter(|thread| thread.listens());
+        for socket in threads.map(|thread| self.wake_socket(thread)).chain([self.worker_wake_socket()]) {
             // This fails only if the thread is not listening, or has wake-ups waiting already.
-            let _ = wake::send(&self.wake_socket(thread));
+            let _ = wake::send(&socket);
         }
     }
 

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::briefing::Briefing;
 use super::job::Job;
+use super::session::SessionSandbox;
 use crate::domain::agent::direct::LOGIN_DIRECTORY;
 use crate::domain::agent::template::TemplateValues;
 use crate::domain::agent::{InstalledProgram, LaunchVariant};
@@ -49,15 +50,15 @@ pub struct LaunchCommands {
     pub message_on_resume: Option<String>,
 }
 
-/// Writes the agent's config into its HOME, and returns the commands that start it. `sandbox_env` is the environment of
-/// every command in the sandbox.
+/// Writes the agent's config into its HOME, and returns the commands that start it.
 pub fn prepare(
     job: &Job,
     briefing: &Briefing,
-    sandbox_env: &BTreeMap<String, String>,
+    sandbox: &dyn SessionSandbox,
     credential: Option<&Credential>,
 ) -> Result<LaunchCommands> {
     let task = &job.task;
+    let sandbox_env = &sandbox.facts().env;
     let url = format!("http://127.0.0.1:{GATEWAY_PORT}");
     let mut env = BTreeMap::new();
     if let Some(direct) = task.resolved_agent.direct() {
@@ -84,6 +85,7 @@ pub fn prepare(
             fresh: SandboxCommand { argv, env, ..SandboxCommand::default() },
         });
     };
+    let program = sandbox.remote().and_then(|remote| remote.agent_program.as_ref()).unwrap_or(program);
     let is_subscription = credential.is_some_and(|credential| credential.scheme == AuthScheme::Subscription);
     let defaults =
         LaunchVariant { api: None, model: agent.model.clone(), env: agent.env.clone(), files: agent.files.clone() };

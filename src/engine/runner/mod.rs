@@ -12,6 +12,7 @@ pub mod hooks;
 pub mod host;
 pub mod job;
 mod launch;
+pub mod local_sandbox;
 pub mod missing_paths;
 mod models;
 pub mod network;
@@ -27,7 +28,7 @@ use self::job::Job;
 use super::control::{notify, scheduler};
 use super::ipc::live::LiveDirectory;
 use super::ipc::spawn;
-use super::{Engine, actions, apply, verify};
+use super::{Engine, actions, apply, verify, workers};
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
 use crate::domain::alarm::AlarmKind;
@@ -54,10 +55,11 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
     logging::raise_level(job.task.submitter.log_level.as_deref());
     let phase = job.run()?.phase();
     tracing::info!(?phase, pid = std::process::id(), "the runner has started");
-    if phase == Phase::Admitted {
+    if phase == Phase::Admitted && job.task.spec.on.is_none() {
         Sandbox::prestart();
     }
     job.end_leftover_sandbox();
+    workers::end_leftover_sandboxes(&job)?;
     hooks::recover(&job)?;
     // A new run skips this transaction, and records the pid together with its start.
     if phase != Phase::Admitted {
@@ -70,6 +72,7 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
         Phase::Operating => apply::execute::run_job(&job),
         Phase::Finished => Ok(()),
     };
+    job.worker.close();
     // Retention removes whatever these two calls fail to remove.
     let _ = Base::remove_unused(&job.project);
     let _ = remove_tree(&job.paths.trash().join(key.to_string()));

@@ -6,14 +6,16 @@ use std::sync::Arc;
 
 use super::hooks::HostHooksGuard;
 use super::job::Job;
+use super::local_sandbox::{LocalSandbox, SandboxContext};
+use super::session::SandboxId;
 use crate::config::file::values::MAX_ARGUMENT_BYTES;
 use crate::config::settings::Settings;
 use crate::describe::brief;
 use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::domain::text;
-use crate::engine::approvals::grants::Grants;
-use crate::error::{Error, Result};
+use crate::engine::approvals::grants::{Grants, SharedGrants};
+use crate::error::{Error, ErrorContext, Result};
 use crate::sandbox::view::SandboxView;
 use crate::sandbox::{Sandbox, SandboxAccess, SandboxStartError, SetupStage};
 use crate::terminal::live::LiveTerminal;
@@ -41,8 +43,33 @@ pub enum SandboxPurpose<'a> {
 }
 
 impl SandboxSpec<'_> {
+    /// Builds the sandbox on this machine, and starts serving it.
+    pub fn start_here(
+        &self,
+        job: &Job,
+        settings: &Settings,
+        hooks: &HostHooksGuard<'_>,
+        grants: &SharedGrants,
+    ) -> Result<(Overlay, LocalSandbox)> {
+        let (overlay, sandbox, access) = self.build(job, settings, hooks)?;
+        // A kill raises its flag file and then reads this pid file. A session reads the flag file after this write, so at
+        // least one of them sees the other.
+        job.live_directory.record_sandbox(job.runner_thread, sandbox.init).cannot("record the sandbox's process")?;
+        let context = SandboxContext {
+            id: SandboxId::next(),
+            task: &job.task,
+            grants,
+            fixed_addresses: &settings.resolve,
+            may_ask: matches!(self.purpose, SandboxPurpose::Agent { .. }),
+            event_writer: &job.event_writer,
+            sender: &job.sender,
+        };
+        let classifier = overlay.classifier(self.base.clone(), &job.project).cannot("read the workspace")?;
+        Ok((overlay, LocalSandbox::serve(&context, (sandbox, access), job.project.open()?, classifier)?))
+    }
+
     /// Builds the sandbox. If the project cannot be mounted, this tries again with a strategy that copies more.
-    pub fn build(
+    fn build(
         &self,
         job: &Job,
         settings: &Settings,
@@ -121,6 +148,7 @@ impl SandboxSpec<'_> {
             terminal,
             agent_socket,
             may_reach_hosts: agent_socket.is_some() || Grants::load(job)?.permissions.allows_any_host(),
+            users_machine: None,
             pause_flags: vec![job.live_directory.pause_flag().path().into(), job.switches.frozen.path().into()],
         })?;
         Ok((overlay, sandbox, access))
@@ -128,7 +156,7 @@ impl SandboxSpec<'_> {
 }
 
 /// Returns the environment variables that checkrein sets in the sandbox.
-fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, String>> {
+pub fn variables(job: &Job, hooks: &HostHooksGuard<'_>) -> Result<BTreeMap<String, String>> {
     let spec = &job.task.spec;
     let variables = [
         ("CHECKREIN_TASK", Some(job.task.id.clone())),

@@ -6,20 +6,21 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::rc::Rc;
 
-use super::filter::Filter;
 use super::job::Job;
+use super::session::{SandboxLocation, SessionSandbox};
 use crate::domain::change::{Digest, FileKind};
 use crate::domain::event::Event;
 use crate::domain::path::{RelPath, normalize};
 use crate::domain::text;
 use crate::engine::ipc::commands::HostFile;
+use crate::engine::workers::SandboxDirectory;
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::secrets::{is_secret_file, is_secret_path};
-use crate::sandbox::MountTable;
 use crate::sandbox::view::{SHOWN_FILES, SHOWN_FILES_INSIDE, is_kernel_path};
 use crate::secrets::masker;
+use crate::workspace::overlay;
 use crate::workspace::tree::FileTree;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -28,13 +29,12 @@ const SEARCHED_BYTES: u64 = 1 << 20;
 
 pub struct ShownFiles<'a> {
     job: &'a Job,
-    mounts: Arc<MountTable>,
-    filter: Arc<Filter>,
+    sandbox: Rc<dyn SessionSandbox>,
 }
 
 impl<'a> ShownFiles<'a> {
-    pub fn new(job: &'a Job, mounts: Arc<MountTable>, filter: Arc<Filter>) -> Self {
-        Self { job, mounts, filter }
+    pub fn new(job: &'a Job, sandbox: Rc<dyn SessionSandbox>) -> Self {
+        Self { job, sandbox }
     }
 
     /// Fails for a path that no sandbox may be shown, whatever the user says.
@@ -113,14 +113,24 @@ impl<'a> ShownFiles<'a> {
     }
 
     fn is_visible(&self, path: &Path, real_path: &Path) -> Result<bool> {
-        match real_path.strip_prefix(&self.job.task.project) {
+        let in_project = real_path.strip_prefix(&self.job.task.project);
+        let SandboxLocation::Local(local) = self.sandbox.location() else {
+            // Of this machine's files, a worker has only those of the project.
+            let Ok(relative) = in_project else { return Ok(false) };
+            let relative = RelPath::new(relative.as_os_str().as_bytes());
+            let written = overlay::upper(&self.job.paths.agent_workspace(self.job.key)).join(relative.as_path());
+            let is_in_base = self.job.base.get().is_some_and(|base| base.version(&relative).is_some());
+            return Ok(path == real_path && (is_in_base || written.is_file()));
+        };
+        let mounts = &local.processes.mounts;
+        match in_project {
             // The project has files that the sandbox lacks, such as those that were saved after the run began.
-            Ok(relative) if self.mounts.shows(path) => {
+            Ok(relative) if mounts.shows(path) => {
                 let relative = RelPath::new(relative.as_os_str().as_bytes());
-                let metadata = self.filter.sandbox_tree().and_then(|tree| tree.metadata(&relative));
+                let metadata = local.filter.sandbox_tree().and_then(|tree| tree.metadata(&relative));
                 Ok(metadata.cannot("read the sandbox's files")?.is_some())
             }
-            _ => Ok(self.mounts.shows(path)),
+            _ => Ok(mounts.shows(path)),
         }
     }
 
@@ -148,12 +158,16 @@ impl<'a> ShownFiles<'a> {
         let copy = self.job.paths.agent_workspace(self.job.key).join(SHOWN_FILES).join(&relative);
         let written = fs::create_dir_all(copy.parent().unwrap_or(&copy)).and_then(|()| fs::write(&copy, content));
         written.cannot("copy the file into the sandbox")?;
+        if let Some(remote) = self.sandbox.remote() {
+            remote.files.send(SandboxDirectory::Shown)?;
+        }
         Ok(Path::new(SHOWN_FILES_INSIDE).join(relative))
     }
 
     /// Makes `path` lead to the copy, if it is in one of the sandbox's private directories and nothing is there.
     fn link(&self, path: &Path, inside: &Path) -> io::Result<()> {
-        let Some((directory, relative)) = self.mounts.private_directory(path) else { return Ok(()) };
+        let SandboxLocation::Local(local) = self.sandbox.location() else { return Ok(()) };
+        let Some((directory, relative)) = local.processes.mounts.private_directory(path) else { return Ok(()) };
         let relative = RelPath::new(relative.as_os_str().as_bytes());
         let tree = FileTree::open(directory)?;
         tree.create_dir_all(&relative.parent())?;

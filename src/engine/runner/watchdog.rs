@@ -4,7 +4,7 @@ use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::job::{Job, JobMessage};
+use super::job::JobMessage;
 use crate::error::{ErrorContext, Result};
 use crate::os::thread;
 use crate::sandbox::limits::{MeterReading, ResourceMeter};
@@ -28,11 +28,10 @@ struct WatchdogState {
 }
 
 impl Watchdog {
-    pub fn start(job: &Job, meter: Arc<Mutex<ResourceMeter>>) -> Result<Self> {
+    pub fn start(sender: Sender<JobMessage>, meter: Arc<Mutex<ResourceMeter>>) -> Result<Self> {
         let state = Arc::new(WatchdogState { meter, breach: Mutex::default() });
         let (stop, stopped) = channel();
         let thread_state = state.clone();
-        let sender = job.sender.clone();
         let watch = move || {
             let mut interval = BUSY_INTERVAL;
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {

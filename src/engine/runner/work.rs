@@ -12,17 +12,18 @@ use super::missing_paths;
 use super::models::{self, ModelAccess};
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use super::servers::RunSockets;
-use super::session::{CommandOutcome, ExecSocketGuard, SandboxSession};
+use super::session::{CommandOutcome, EndedSession, ExecSocketGuard, SandboxLocation, SandboxSession, SessionSandbox};
 use crate::domain::event::Event;
 use crate::domain::round::RoundFiles;
-use crate::domain::run::{Ending, ExitStatus};
-use crate::domain::task::{Check, TaskCommand, attempts};
+use crate::domain::run::{Ending, ExitStatus, Run};
+use crate::domain::task::{Check, Task, TaskCommand, attempts};
 use crate::domain::text;
 use crate::engine::actions::ActionDispatcher;
 use crate::engine::apply::changes;
 use crate::engine::candidates;
 use crate::engine::rounds;
 use crate::engine::verify::{checks, examination};
+use crate::engine::workers::SandboxDirectory;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::ledger::ModelTraffic;
 use crate::sandbox::view::grants;
@@ -51,7 +52,7 @@ pub fn work(job: &Job) -> Result<()> {
     });
     // Killing a sandbox while it is being built makes the build fail, and the kill is then the real cause.
     let kill_reason = job.kill_reason();
-    if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() {
+    if end.ending.gets_verdict() && !job.task.spec.checks.is_empty() && job.task.spec.on.is_none() {
         Sandbox::prestart();
     }
     match kill_reason {
@@ -66,6 +67,10 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     if let Some(reason) = job.kill_reason() {
         return Ok(AgentEnd::detected(Ending::Killed, reason));
     }
+    if job.task.spec.on.is_some() {
+        // The connection is made while the base is.
+        job.worker.connection(job)?;
+    }
     let access = ModelAccess::obtain(job)?;
     let credential = access.as_ref().and_then(|access| access.credential.clone());
     let round_files = RoundFiles::of(&job.task.spec);
@@ -76,8 +81,10 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     });
     let _ = job.base.set(base.clone());
     let actions = ActionDispatcher::open(job)?;
-    for problem in grants::problems(&job.task.role, &job.task.submitter, &job.task.project) {
-        job.record_run_note(problem);
+    if job.task.spec.on.is_none() {
+        for problem in grants::problems(&job.task.role, &job.task.submitter, &job.task.project) {
+            job.record_run_note(problem);
+        }
     }
     let scratch = job.paths.agent_workspace(job.key);
     let socket = job.paths.workspace(job.key).join("socket");
@@ -108,10 +115,16 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
     })?;
 
     let env = session.env().clone();
-    let prepare = |briefing: &Briefing| launch::prepare(job, briefing, &env, credential.as_ref());
+    let prepare = |briefing: &Briefing, sandbox: &dyn SessionSandbox| {
+        let commands = launch::prepare(job, briefing, sandbox, credential.as_ref())?;
+        if let Some(remote) = sandbox.remote().filter(|_| job.task.resolved_agent.agent.is_some()) {
+            remote.files.send(SandboxDirectory::Home)?;
+        }
+        Result::Ok(commands)
+    };
     // A round's brief reports a failure of its smoke test, so the agent's command can be prepared only after that test.
     let smoke_test = rounds::smoke_test(job, &job.run()?);
-    let commands = if smoke_test.is_none() { Some(prepare(&briefing)?) } else { None };
+    let commands = if smoke_test.is_none() { Some(prepare(&briefing, &*session.sandbox)?) } else { None };
     let notices = briefing.conversation.as_ref().map(|earlier| earlier.notices.clone()).unwrap_or_default();
     let gateway = access.map(|access| access.into_gateway(job, &screen, session.holds(), notices)).transpose()?;
     let ledger = gateway.as_ref().map(|gateway| gateway.ledger.clone());
@@ -126,7 +139,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
             env: env.clone(),
             actions: actions.clone(),
             grants: session.grants.clone(),
-            filter: session.filter(),
+            sandbox: session.sandbox.clone(),
             silent_after: job.settings()?.guards.silent,
             state: Default::default(),
         },
@@ -148,7 +161,7 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         }
         let commands = match commands {
             Some(commands) => commands,
-            None => prepare(&briefing)?,
+            None => prepare(&briefing, &*session.sandbox)?,
         };
         run_agent(job, &mut session, commands, traffic)
     };
@@ -159,15 +172,24 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         })
     });
 
-    end.approved_paths = session.grants.lock().approved_paths.iter().cloned().collect();
+    let grants = session.grants.clone();
     drop(exec_socket);
-    let mounts = session.mounts();
-    let missing_programs = session.filter().take_missing_programs();
+    let seen_inside = match session.sandbox.location() {
+        SandboxLocation::Local(local) => Some((local.processes.mounts.clone(), local.filter.take_missing_programs())),
+        SandboxLocation::Remote(_) => None,
+    };
     if session.holds().messages().has_any_from_user() {
         job.record_run_note("it ended before its agent got your last message".into());
     }
     let live_apply = session.live_worker.take();
-    let (overlay, services) = session.end();
+    let EndedSession { overlay, services, files_saved } = session.end();
+    if let Err(error) = files_saved {
+        job.record_run_note("its change is the one that was last saved from its worker".into());
+        if end.ending != Ending::Killed {
+            end = AgentEnd::detected(Ending::Lost, error.one_line());
+        }
+    }
+    end.approved_paths = grants.lock().approved_paths.iter().cloned().collect();
     end.services = services;
     actions.close(job);
     // The agent may have refreshed its login, and the new tokens must be masked too.
@@ -189,7 +211,9 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
             // Only the run's summary depends on this, and the recording has all of the output.
             let _ = job.record_progress([], |run| run.observed.failed_setup_output = Some(last_lines));
         }
-        missing_paths::note(job, &mounts, &missing_programs, &format!("{output}\n{reason}"));
+        if let Some((mounts, missing_programs)) = &seen_inside {
+            missing_paths::note(job, mounts, missing_programs, &format!("{output}\n{reason}"));
+        }
     }
     let replaced = overlay.replaced_on_host();
     if !replaced.is_empty() {
@@ -217,6 +241,12 @@ fn run_setup(
             Ok(exit) => return Ok(Some(AgentEnd::detected(Ending::NotStarted, format!("{SETUP_FAILED} {exit}")))),
             Err(end) => return Ok(Some(end)),
         }
+        if let Some(remote) = session.sandbox.remote()
+            && has_only_users_files(&job.task, &job.run()?)
+            && let Err(error) = remote.keep_warm()
+        {
+            job.record_run_note(format!("the result of its setup is not kept for later runs: {}", error.message));
+        }
     }
     let mut interruption = session.start_services()?;
     if interruption.is_none()
@@ -228,6 +258,13 @@ fn run_setup(
     }
     job.record_progress([], |run| run.set_activity(None))?;
     Ok(interruption.and_then(|outcome| exit_of(outcome).err()))
+}
+
+/// Returns whether the run starts on the user's working tree alone, so that no agent has had a say in what its setup does.
+fn has_only_users_files(task: &Task, run: &Run) -> bool {
+    let start = &run.start;
+    let starts_from_commit = task.spec.from.is_some() || start.continued_branch.is_some();
+    !starts_from_commit && !task.spec.is_long() && start.built_on.is_empty() && start.carried_change_blob.is_none()
 }
 
 /// Runs the agent, resuming its conversation if possible, and works out how it ended.

@@ -23,6 +23,10 @@ pub fn read(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, St
 /// Reads the queue, but leaves out the tasks near its end that could only be waiting for a slot. A long queue then does
 /// not slow each decision.
 pub fn read_front(engine: &Engine, settings: &Settings, missing_keys: Vec<(TaskKey, String)>) -> Result<QueueSnapshot> {
+    // A task far back may be for a worker that has free slots.
+    if !settings.workers.is_empty() {
+        return read(engine, settings, missing_keys);
+    }
     let length = settings.queue.slots.saturating_add(LOOKAHEAD);
     let snapshot = read_with(engine, settings, missing_keys, || engine.store.front_of_queue(length))?;
     let plan = snapshot.plan();

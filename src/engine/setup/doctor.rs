@@ -6,19 +6,23 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::sync::PoisonError;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::{FilterMode, Settings};
 use crate::config::{state_host, toolchains};
+use crate::domain::agent::AgentDefinition;
 use crate::domain::change::Digest;
 use crate::domain::run::Limiter;
 use crate::domain::task::TaskState;
 use crate::engine::Engine;
+use crate::engine::agents::program;
 use crate::engine::ipc::{logout, spawn};
 use crate::engine::store::Store;
 pub use crate::engine::store::rescue::{RescueSummary, rescue};
+use crate::engine::tasks::submitter;
+pub use crate::engine::workers::examine_worker;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::process::boot_id;
 use crate::os::{own_program, thread};
@@ -39,9 +43,9 @@ pub struct DoctorReport {
 }
 
 /// The result of one of `doctor`'s tests.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct DoctorFinding {
-    pub name: &'static str,
+    pub name: String,
     pub ok: bool,
     pub detail: String,
     pub fix: Option<String>,
@@ -77,8 +81,7 @@ pub fn require_sandbox(paths: &Paths, settings: &Settings) -> std::result::Resul
 
 /// Runs every test, and stops early only if no sandbox can start.
 pub fn examine(paths: &Paths) -> DoctorReport {
-    let mut report =
-        DoctorReport { ok: true, scheduler_pid: spawn::scheduler_pid(paths), checks: Vec::new(), profile: None };
+    let mut report = DoctorReport { scheduler_pid: spawn::scheduler_pid(paths), ..DoctorReport::default() };
     let settings = Settings::load(paths);
     let filtering = settings.as_ref().map_or(FilterMode::Required, |settings| settings.filter);
     // The config directory stands in for a project, so that only the user's own toolchains are loaded.
@@ -86,6 +89,40 @@ pub fn examine(paths: &Paths) -> DoctorReport {
     report.add("config", true, settings.map(|_| paths.config.display().to_string()).map_err(SandboxStartError::from));
     report.add("store", true, examine_store(paths).map_err(SandboxStartError::from));
     report.add("logout", false, logout::diagnose().map_err(SandboxStartError::from));
+    examine_machine(paths, filtering, report)
+}
+
+/// Runs the tests that matter on a worker, and looks for `agents` there.
+pub(in crate::engine) fn examine_as_worker(
+    paths: &Paths,
+    filtering: FilterMode,
+    agents: &[(String, AgentDefinition)],
+) -> Vec<DoctorFinding> {
+    let DoctorReport { mut checks, profile, .. } = examine_machine(paths, filtering, DoctorReport::default());
+    for check in checks.iter_mut().filter(|check| !check.ok) {
+        if check.name == "overlay" {
+            check.required = true;
+            check.detail = check.detail.replace(WITHOUT_OVERLAY, "");
+            check.fix = Some("set the worker's `dir` to a directory on a local disk".into());
+        } else if profile.is_some() {
+            check.fix = Some("install checkrein on the worker's PATH, and run `checkrein doctor --fix` there".into());
+        } else if check.required && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() {
+            check.fix = Some("give the pod the security settings of deploy/kubernetes/pod.yaml".into());
+        }
+    }
+    let user = submitter::plain_submitter();
+    let installed =
+        agents.iter().filter(|(_, agent)| program::find(agent, &user).is_some()).map(|(name, _)| name.as_str());
+    let installed = installed.collect::<Vec<_>>().join(", ");
+    let ok = !installed.is_empty();
+    let detail =
+        if ok { installed } else { "none is installed, so only commands and the built-in agent can run".into() };
+    checks.push(DoctorFinding { name: "agents".into(), ok, detail, fix: None, required: false });
+    checks
+}
+
+/// Adds the tests of what a sandbox needs to `report`.
+fn examine_machine(paths: &Paths, filtering: FilterMode, mut report: DoctorReport) -> DoctorReport {
     let terminal = portable_pty::native_pty_system().openpty(Default::default()).cannot("open a terminal");
     report.add(
         "terminal",
@@ -121,10 +158,7 @@ pub fn examine(paths: &Paths) -> DoctorReport {
     report.add(
         "overlay",
         false,
-        overlay.map_err(|error| SandboxStartError {
-            cause: format!("each run gets a whole copy instead: {}", error.cause),
-            ..error
-        }),
+        overlay.map_err(|error| SandboxStartError { cause: format!("{WITHOUT_OVERLAY}{}", error.cause), ..error }),
     );
     let filter = match probe.could_read_exec {
         Some(true) => Ok("a seccomp listener saw a command and read its arguments".into()),
@@ -189,6 +223,7 @@ fn examine_store(paths: &Paths) -> Result<String> {
     })
 }
 
+const WITHOUT_OVERLAY: &str = "each run gets a whole copy instead: ";
 const NAMESPACES: &str = "user, mount, PID, network, IPC, UTS and cgroup";
 
 /// Writes and loads `profile`, through sudo unless this is root.
@@ -215,12 +250,23 @@ fn run_as_root(argv: &[&str], file: impl AsRef<OsStr>, input: &str) -> Result<()
     Ok(())
 }
 
+impl Default for DoctorReport {
+    fn default() -> Self {
+        Self { ok: true, scheduler_pid: None, checks: Vec::new(), profile: None }
+    }
+}
+
 impl DoctorReport {
-    fn add(&mut self, name: &'static str, required: bool, result: std::result::Result<String, SandboxStartError>) {
+    pub(in crate::engine) fn add(
+        &mut self,
+        name: &str,
+        required: bool,
+        result: std::result::Result<String, SandboxStartError>,
+    ) {
         let ok = result.is_ok();
         let (detail, fix) = result.map_or_else(|error| (error.cause, error.fix), |detail| (detail, None));
         self.ok &= ok || !required;
-        self.checks.push(DoctorFinding { name, ok, detail, fix, required });
+        self.checks.push(DoctorFinding { name: name.into(), ok, detail, fix, required });
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::{SyncStep, SyncTarget};
 use crate::domain::change::{Change, Digest};
 use crate::domain::event::Event;
 use crate::domain::path::RelPath;
@@ -14,14 +15,12 @@ use crate::engine::apply::{changes, request};
 use crate::engine::runner::job::Job;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::messages::AgentMessages;
-use crate::sandbox::file_lease;
-use crate::workspace::apply::Applier;
 use crate::workspace::base::Base;
 use crate::workspace::collect::{CollectMode, Reference};
 use crate::workspace::git::GitOperation;
 use crate::workspace::git::history::GitHistory;
 use crate::workspace::merge::{ChangeOrigin, MergeStyle, MergeTarget, Merger, listing};
-use crate::workspace::sync::git::{Checkout, SandboxGit};
+use crate::workspace::sync::git::Checkout;
 use crate::workspace::tree::FileTree;
 use crate::workspace::{overlay, sync};
 
@@ -30,8 +29,7 @@ const MAX_ATTEMPTS: usize = 3;
 
 /// What a sync needs of the live sandbox.
 pub struct LiveSync {
-    /// The project as it is mounted in the sandbox.
-    pub sandbox: FileTree,
+    pub sandbox: SyncTarget,
     pub base: Arc<Base>,
     pub messages: AgentMessages,
 }
@@ -76,19 +74,15 @@ impl LiveSync {
             return Err(Error::refused("you have switched to another branch")
                 .hint(format!("`checkrein sync {}` takes the agent there too", job.task.id)));
         }
-        let directory = job.paths.workspace(job.key).join("sync");
-        let open = || self.sandbox.try_clone().cannot("open the sandbox's files");
-        let writer =
-            Applier::lock_tree(&directory, open, &job.blobs, &job.project.cancel, file_lease::keep_writers_out)?;
         let mut attempt = 1;
         loop {
-            roll_back(job, &writer)?;
+            self.roll_back(job)?;
             let run = job.run()?;
             let plan = self.plan(job, &run, &project.files)?;
-            match self.write(job, &writer, &plan) {
-                Ok(()) => return self.finish(job, &run, &writer, plan, &project, is_automatic),
+            match self.write(job, &plan) {
+                Ok(()) => return self.finish(job, &run, plan, &project, is_automatic),
                 Err(error) if attempt == MAX_ATTEMPTS || job.kill_reason().is_some() => {
-                    roll_back(job, &writer)?;
+                    self.roll_back(job)?;
                     return Err(Error::refused(format!("in the sandbox, {}", error.message))
                         .hint("nothing was changed: try again once the agent has finished writing"));
                 }
@@ -129,7 +123,7 @@ impl LiveSync {
     }
 
     /// Writes the plan's files into the sandbox. This fails if the agent has changed one of them since it was read.
-    fn write(&self, job: &Job, writer: &Applier<'_>, SyncPlan { old_reference, write, .. }: &SyncPlan) -> Result<()> {
+    fn write(&self, job: &Job, SyncPlan { old_reference, write, .. }: &SyncPlan) -> Result<()> {
         if write.files.is_empty() {
             return Ok(());
         }
@@ -139,10 +133,19 @@ impl LiveSync {
             run.sync.reference = Some(reference);
             run.sync.unfinished_write = Some(unfinished_write);
         })?;
-        sync::copy_up(&self.sandbox, write).cannot("prepare the files")?;
-        writer.write(job.key, 0, write, None)?;
+        self.sandbox.carry_out(job, &SyncStep::Write { number: job.run()?.sync.count, change: write.clone() })?;
         let upper = FileTree::open(&overlay::upper(&job.paths.agent_workspace(job.key)));
         upper.and_then(|upper| sync::flush(&upper, write)).cannot("write the files to the disk")
+    }
+
+    /// Takes back the write of a sync that has failed, if there is one.
+    fn roll_back(&self, job: &Job) -> Result<()> {
+        let sync = job.run()?.sync;
+        if sync.unfinished_write.is_none() {
+            return Ok(());
+        }
+        self.sandbox.carry_out(job, &SyncStep::RollBack { number: sync.count })?;
+        job.update(|run| run.sync.unfinished_write = None)
     }
 
     /// Records the new reference, moves the sandbox's HEAD if the user's has moved, and tells the agent.
@@ -150,14 +153,15 @@ impl LiveSync {
         &self,
         job: &Job,
         run: &Run,
-        writer: &Applier<'_>,
         SyncPlan { old_reference, incoming, write }: SyncPlan,
         project: &ProjectSnapshot,
         is_automatic: bool,
     ) -> Result<String> {
-        let git = SandboxGit(&self.sandbox);
         let start = run.start.commit.clone().map(|commit| Checkout { commit, branch: run.start.branch.clone() });
-        let head_move = start.zip(project.checkout.clone()).filter(|(from, to)| from != to && git.is_idle_at(from));
+        let head_move = match start.zip(project.checkout.clone()) {
+            Some((from, to)) if from != to && self.sandbox.is_idle_at(&from)? => Some((from, to)),
+            _ => None,
+        };
         if incoming.files.is_empty() && head_move.is_none() {
             return Ok("it has all of your changes already".into());
         }
@@ -182,9 +186,6 @@ impl LiveSync {
             }
         })?;
         self.messages.add_synced_files(&write);
-        if !write.files.is_empty() {
-            writer.close_journal()?;
-        }
 
         let paths: Vec<_> = write.files.iter().map(|file| &file.path).collect();
         let mut summary = match paths.len() {
@@ -192,9 +193,11 @@ impl LiveSync {
             count => format!("{} changed in its sandbox: {}", text::count(count, "file"), text::short_list(&paths)),
         };
         if let Some((from, to)) = &head_move {
-            match git.move_head(from, to, &project.files) {
+            match self.sandbox.move_head(from, to, &project.files) {
                 Ok(()) => summary += &format!("; its HEAD is now {:.10}", to.commit),
-                Err(error) => job.record_run_note(format!("git's HEAD in the sandbox could not follow yours: {error}")),
+                Err(error) => {
+                    job.record_run_note(format!("git's HEAD in the sandbox could not follow yours: {}", error.message))
+                }
             }
         }
         Ok(summary)
@@ -231,16 +234,6 @@ impl ProjectSnapshot {
 pub(super) fn current_checkout(job: &Job) -> Option<Checkout> {
     let history = GitHistory::open(&job.task.project, &job.task.submitter).ok()?;
     Some(Checkout { commit: history.resolve_commit("HEAD")?, branch: history.current_branch() })
-}
-
-/// Takes back the write of a sync that has failed, if there is one.
-fn roll_back(job: &Job, writer: &Applier<'_>) -> Result<()> {
-    if job.run()?.sync.unfinished_write.is_none() {
-        // A journal that is left now belongs to a sync that was recorded as done.
-        return if writer.unfinished()?.is_some() { writer.close_journal() } else { Ok(()) };
-    }
-    writer.roll_back()?;
-    job.update(|run| run.sync.unfinished_write = None)
 }
 
 /// Returns the run's list of committed files, updated for the user's new `commit`.

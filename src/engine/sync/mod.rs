@@ -5,8 +5,10 @@
 
 pub mod automatic;
 mod live;
+mod target;
 
 pub use live::LiveSync;
+pub use target::{SyncStep, SyncTarget};
 
 use super::apply::request;
 use super::store::Store;

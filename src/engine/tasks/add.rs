@@ -60,6 +60,7 @@ pub fn add_along_with(
     let toolchains = toolchains::load_all(library)?;
     for draft in drafts {
         answers::load(paths, project, &draft.role.name)?;
+        draft.spec.on.as_ref().map(|name| settings.worker(name)).transpose()?;
         // Another commit, or a predecessor's change, may have a directory that the working tree lacks.
         let TaskSpec { dir, from, after, .. } = &draft.spec;
         if from.is_none() && after.is_empty() && !project.join(dir).is_dir() {
@@ -72,7 +73,9 @@ pub fn add_along_with(
         expanded.extend(candidates::expand(store, project, draft, &expanded)?);
     }
     Switches::allocate(paths)?;
-    doctor::require_sandbox(paths, &settings)?;
+    if drafts.iter().any(|draft| draft.spec.on.is_none()) {
+        doctor::require_sandbox(paths, &settings)?;
+    }
 
     // The scheduler starts while git's settings are read. If that fails, queueing the tasks starts it.
     let (identity, scheduler_hold) = std::thread::scope(|scope| {
@@ -88,7 +91,10 @@ pub fn add_along_with(
     for mut draft in expanded {
         let submitter = submitter::with_environment(&identity, &draft.role, &toolchains);
         if draft.spec.command.is_none() && draft.spec.agent.is_none() {
-            draft.spec.agent = Some(resolver.default_agent(&submitter)?);
+            // A worker may have the configured agent although this machine lacks it.
+            let configured = settings.load_default_agent(library)?.filter(|_| draft.spec.on.is_some());
+            draft.spec.agent =
+                Some(configured.map_or_else(|| resolver.default_agent(&submitter), |(name, _)| Ok(name))?);
         }
         if let Some(name) = &draft.spec.from {
             GitHistory::open(project, &submitter)?.require_commit(name)?;
@@ -194,6 +200,7 @@ fn insert(
         project: project.into(),
         role: role.name.clone(),
         agent: spec.agent.clone(),
+        worker: spec.on.clone(),
         claims: spec.claims.clone(),
         every: spec.every,
         is_open: spec.open,

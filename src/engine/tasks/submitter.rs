@@ -9,9 +9,11 @@ use rustix::termios;
 
 use crate::config::project;
 use crate::domain::role::Role;
+use crate::domain::task::Task;
 use crate::domain::task::{GitSetup, Submitter, TaskKey};
 use crate::domain::toolchain::Toolchain;
 use crate::engine::store::Store;
+use crate::engine::workers;
 use crate::error::{Error, ErrorContext, Result};
 use crate::logging;
 use crate::policy::{environment, git_settings};
@@ -64,6 +66,15 @@ pub fn refresh_signing(store: &Store, task: TaskKey) -> Result<()> {
         signing.extend(variables(&["GPG_TTY", "TERM"]));
     }
     store.set_submitter(task, &Submitter { signing, ..store.task(task)?.submitter })
+}
+
+/// Stores with a task on a worker how this shell reaches that, for the runner that is about to run checks there.
+pub fn refresh_worker_env(store: &Store, task: TaskKey) -> Result<()> {
+    let Task { spec, submitter, .. } = store.task(task)?;
+    if spec.on.is_none() {
+        return Ok(());
+    }
+    store.set_submitter(task, &Submitter { worker_env: workers::capture_environment(), ..submitter })
 }
 
 struct GitSetting {
@@ -131,7 +142,7 @@ pub fn with_environment(base: &Submitter, role: &Role, toolchains: &[Toolchain])
 }
 
 /// Reads the proxy variables in either case. `all_proxy` is the fallback for the HTTP and HTTPS proxies.
-fn proxies() -> BTreeMap<String, String> {
+pub fn proxies() -> BTreeMap<String, String> {
     let read = |name: &str| {
         [name.to_owned(), name.to_uppercase()]
             .iter()

@@ -16,6 +16,8 @@ use crate::engine::runner::job::Job;
 use crate::engine::runner::missing_paths;
 use crate::engine::runner::sandbox_setup::{SandboxPurpose, SandboxSpec};
 use crate::engine::runner::session::{CommandOutcome, SandboxSession};
+use crate::engine::runner::session::{EndedSession, SandboxLocation};
+use crate::engine::workers::SandboxDirectory;
 use crate::error::{Error, ErrorContext, Result};
 use crate::policy::proof::{self, CheckOutcome};
 use crate::sandbox::{CommandEnd, CommandStdio, SandboxCommand};
@@ -137,7 +139,8 @@ fn run_in_sandbox(job: &Job, base: &Arc<Base>, change: &Change, checks: &[&Check
         let purpose = SandboxPurpose::Checks { change, omitted: &omitted };
         let mut session = SandboxSession::start(job, &SandboxSpec { directory: &directory, base, purpose })?;
         let run = run_checks(job, &mut session, base, change, checks);
-        let (overlay, services) = session.end();
+        // The files that a check leaves have been read as it ended.
+        let EndedSession { overlay, services, .. } = session.end();
         let run = SandboxRun { services, ..run? };
 
         // Build output that the user made on the host meanwhile is newer than the change's files. A build tool in a
@@ -225,9 +228,11 @@ fn execute(
     if end.may_be_caused_by_collection {
         end = CheckEnd { report: end.report, ..run_command(job, session, check, None)? };
     }
-    let missing_programs = session.filter().take_missing_programs();
-    if end.failure.is_some() && !check.hidden && !job.is_comparison() {
-        missing_paths::note(job, &session.mounts(), &missing_programs, &PlainText::convert(&end.output));
+    if let SandboxLocation::Local(local) = session.sandbox.location() {
+        let missing_programs = local.filter.take_missing_programs();
+        if end.failure.is_some() && !check.hidden && !job.is_comparison() {
+            missing_paths::note(job, &local.processes.mounts, &missing_programs, &PlainText::convert(&end.output));
+        }
     }
     record_check(job, check, end)
 }
@@ -246,8 +251,10 @@ fn run_command(
     if let Some((collector, _)) = &collection {
         command.env = collector.variables(session.env());
     }
-    let filter = session.filter();
-    filter.watch_check(check.hidden);
+    if let Some(remote) = session.sandbox.remote().filter(|_| collection.is_some()) {
+        remote.files.send(SandboxDirectory::TestLogs)?;
+    }
+    session.sandbox.watch_check(check.hidden);
     let outcome = session.run_check(&check.run, command, CommandStdio::Output(capture.input()), budget)?;
     if matches!(outcome, CommandOutcome::OutOfTime(_) | CommandOutcome::OverLimit(_)) {
         session.kill_leftovers()?;
@@ -264,13 +271,21 @@ fn run_command(
         }
     };
     let (output, parser) = capture.finish_with_parser();
+    let programs = session.sandbox.programs_of_check();
+    if let Some(remote) = session.sandbox.remote() {
+        // A report that this command has left must not look new to a later check, so those of all checks are fetched.
+        let checks = job.current_spec()?.checks;
+        let reports = checks.iter().chain([check]).filter_map(|check| check.report.as_deref());
+        let reports = reports.chain(test_runners::usual_reports(programs.as_ref()));
+        remote.files.fetch_results(reports.map(String::from).collect())?;
+    }
     let printed = parser.map(OutputParser::finish).unwrap_or_default();
     let has_go_output = printed.go.is_some();
     let is_collected = collection.is_some();
     let report = collection.and_then(|(collector, written)| {
         collector.finish(CheckTraces {
             printed,
-            programs: filter.programs_of_check(),
+            programs,
             project: &job.task.project,
             written,
             report_pattern: check.report.as_deref(),

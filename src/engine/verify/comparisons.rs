@@ -178,11 +178,17 @@ fn take_free_slot(job: &Job) -> Result<Option<FileLock>> {
         return Ok(None);
     }
     let running = job.store.queue_entries(TaskState::Running)?;
-    let used = running.iter().filter(|entry| !entry.scheduling.is_open).count();
-    let free = job.settings()?.queue.slots.saturating_sub(used).min(MAX_EARLY_RUNS);
+    let worker = &job.task.spec.on;
+    let used = running.iter().filter(|entry| !entry.scheduling.is_open && entry.scheduling.worker == *worker).count();
+    let rules = job.settings()?.queue;
+    let slots = worker.as_ref().map_or(Some(&rules.slots), |name| rules.workers.get(name)).copied().unwrap_or(0);
+    let free = slots.saturating_sub(used).min(MAX_EARLY_RUNS);
     let directory = cache::directory(&job.paths)?;
     for number in 0..free {
-        if let Some(slot) = FileLock::try_acquire(&directory.join(format!("slot-{number}"))).cannot("take a slot")? {
+        if let Some(slot) =
+            FileLock::try_acquire(&directory.join(format!("slot-{number}{}", worker.as_deref().unwrap_or_default())))
+                .cannot("take a slot")?
+        {
             return Ok(Some(slot));
         }
     }

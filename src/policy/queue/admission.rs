@@ -32,8 +32,10 @@ pub enum AdmissionState {
 /// The limits on starting tasks, from the `[queue]` table of `config.toml`.
 #[derive(Debug, Clone)]
 pub struct QueueRules {
-    /// The maximum number of tasks that run at once.
+    /// The maximum number of tasks that run at once on this machine.
     pub slots: usize,
+    /// The maximum number of tasks that run at once on each worker.
+    pub workers: BTreeMap<String, usize>,
     /// The maximum number of tasks that run at once with each role.
     pub roles: BTreeMap<String, usize>,
     /// The maximum number of tasks that run at once with each agent.
@@ -94,6 +96,7 @@ impl Default for QueueRules {
     fn default() -> Self {
         Self {
             slots: 4,
+            workers: BTreeMap::new(),
             roles: BTreeMap::new(),
             agents: BTreeMap::new(),
             providers: BTreeMap::new(),
@@ -289,15 +292,15 @@ impl QueueSnapshot {
         None
     }
 
-    /// Returns the first full set of slots that the task needs: the queue's own, or those of its role, agent or
+    /// Returns the first full set of slots that the task needs: those of its machine, or those of its role, agent or
     /// provider. An agent that the user started with `checkrein open` takes no slot.
     fn missing_slot(&self, scheduling: &SchedulingInfo, active: &[&QueueEntry]) -> Option<BlockReason> {
         if scheduling.is_open {
             return None;
         }
         let slot_holders = || active.iter().map(|other| &other.scheduling).filter(|other| !other.is_open);
-        let used = slot_holders().count();
-        if used >= self.rules.slots {
+        let used = slot_holders().filter(|other| other.worker.is_none()).count();
+        if scheduling.worker.is_none() && used >= self.rules.slots {
             return Some(BlockReason::Slot { scope: String::new(), used, limit: self.rules.slots });
         }
         let check_limit =
@@ -307,7 +310,8 @@ impl QueueSnapshot {
                 let used = slot_holders().filter(|other| name_of(other) == Some(name)).count();
                 (used >= limit).then(|| BlockReason::Slot { scope: format!(" for the {noun} {name}"), used, limit })
             };
-        check_limit("role", &self.rules.roles, |task| Some(&task.role))
+        check_limit("worker", &self.rules.workers, |task| task.worker.as_ref())
+            .or_else(|| check_limit("role", &self.rules.roles, |task| Some(&task.role)))
             .or_else(|| check_limit("agent", &self.rules.agents, |task| task.agent.as_ref()))
             .or_else(|| check_limit("provider", &self.rules.providers, |task| task.provider.as_ref()))
     }

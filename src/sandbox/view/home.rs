@@ -72,6 +72,12 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>, user: &Sandbo
         fs::write(home.join(".config/git/attributes"), &git.attributes)?;
     }
     let real = resolve_and_mirror_symlinks(mounts, &user.home).unwrap_or_else(|| user.home.clone());
+    if let Some(users_home) = view.users_machine.and_then(|machine| machine.home.as_ref())
+        && !user.home.starts_with(users_home)
+        && mounts.containing(users_home).is_none()
+    {
+        mounts.add(users_home, Mount::Private(home.clone()));
+    }
     mounts.add(real, Mount::Private(home));
     Ok(())
 }

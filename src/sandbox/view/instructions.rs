@@ -13,8 +13,11 @@ pub fn add_mounts(mounts: &mut MountTable, view: &SandboxView<'_>) -> io::Result
     if view.agent_socket.is_none() {
         return Ok(());
     }
-    let instructions = ParentInstructions::read(view.agent, view.submitter, view.project);
-    for (number, (path, content)) in instructions.files.into_iter().enumerate() {
+    let files = match view.users_machine {
+        Some(machine) => machine.instructions.clone(),
+        None => ParentInstructions::read(view.agent, view.submitter, view.project).files,
+    };
+    for (number, (path, content)) in files.into_iter().enumerate() {
         // The role may show the host's own file at this path already.
         if matches!(mounts.containing(&path), None | Some(Mount::Private(_) | Mount::Tmpfs)) {
             let copy = view.create_subdirectory("instructions")?.join(number.to_string());

@@ -65,7 +65,18 @@ pub struct SandboxView<'a> {
     pub terminal: Option<&'a Path>,
     /// The socket on which the runner takes the agent's requests. A sandbox for checks has none.
     pub agent_socket: Option<&'a Path>,
+    /// This is set on a worker.
+    pub users_machine: Option<&'a UsersMachine>,
     pub pause_flags: Vec<PathBuf>,
+}
+
+/// What a sandbox on a worker gets from the user's own machine, besides the project.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct UsersMachine {
+    /// The path of the user's HOME. Their settings may name it, so it leads to the sandbox's HOME too.
+    pub home: Option<PathBuf>,
+    /// The path and the content of each instruction file above the project.
+    pub instructions: Vec<(PathBuf, Vec<u8>)>,
 }
 
 impl SandboxView<'_> {

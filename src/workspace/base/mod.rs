@@ -12,7 +12,9 @@ pub mod manifest;
 pub mod rewind;
 pub mod scan;
 pub mod shared;
+mod transfer;
 mod unwritable;
+pub mod warm;
 
 use std::collections::HashSet;
 use std::fs;
@@ -175,7 +177,7 @@ impl Base {
 
     /// Releases the base that `holder` holds. Its layers stay until [`Self::remove_unused`].
     pub fn release(project: &Project, holder: BaseHolder) -> io::Result<()> {
-        remove_if_present(&hold_path(project, holder))
+        release_in(&project.bases, holder)
     }
 
     /// Discards the latest base, so that the next run copies the project afresh.
@@ -402,6 +404,11 @@ fn remove_if_present(path: &Path) -> io::Result<()> {
 
 fn hold_path(project: &Project, holder: BaseHolder) -> PathBuf {
     project.bases.join("holds").join(holder.to_string())
+}
+
+/// Releases the base that `holder` holds in one project's `directory` of bases.
+pub fn release_in(directory: &Path, holder: BaseHolder) -> io::Result<()> {
+    remove_if_present(&directory.join("holds").join(holder.to_string()))
 }
 
 /// Cleans up one project's `directory` of bases. Releases each holder for which `is_live` is false, and removes the

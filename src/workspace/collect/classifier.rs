@@ -49,13 +49,7 @@ impl PathClassifier<'_> {
     /// Returns whether `directory` hides everything that the base has in it, as one that was deleted and created again
     /// does.
     pub fn is_opaque(&self, directory: &RelPath) -> bool {
-        if self.is_copy {
-            return true;
-        }
-        // A directory that cannot be opened is reported by the walk that reads it.
-        let Ok(opened) = self.upper.open_directory(directory) else { return false };
-        let mut value = [0];
-        rustix::fs::fgetxattr(opened, "user.overlay.opaque", &mut value).is_ok() && value == *b"y"
+        self.is_copy || crate::workspace::overlay::is_opaque(self.upper, directory)
     }
 
     /// Returns whether new files in `directory` are scratch. `ignores` holds the rules of its parent.

@@ -26,6 +26,10 @@ impl ObjectStore {
         Self { inside: format!("/run/checkrein/git/{name}/objects").into(), host }
     }
 
+    pub fn is_for_lfs(&self) -> bool {
+        self.inside.ends_with("lfs/objects")
+    }
+
     /// Returns the Git LFS object directory that belongs with this one. Git LFS looks for its objects beside each
     /// directory that a repository borrows from. `storage` is the repository's `lfs.storage` setting.
     pub(in crate::workspace) fn lfs_store(&self, git_dir: &Path, storage: Option<&str>) -> Self {

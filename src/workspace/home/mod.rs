@@ -77,6 +77,6 @@ impl SandboxHome {
 }
 
 /// Converts a path such as `~/.config/x` to one that is relative to HOME.
-fn relative_to_home(path: &str) -> RelPath {
+pub fn relative_to_home(path: &str) -> RelPath {
     RelPath::new(path.strip_prefix("~/").unwrap_or(path).trim_end_matches('/'))
 }

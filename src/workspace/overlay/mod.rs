@@ -71,6 +71,17 @@ pub enum MountStrategy {
 /// The name of a file that is created beside `upper` once a complete copy of the project is ready.
 const COPY_MARKER: &str = "copied";
 
+/// The extended attribute that marks a directory as opaque.
+pub const OPAQUE_ATTRIBUTE: &str = "user.overlay.opaque";
+
+/// Returns whether `directory` of `layer` hides everything that the layers below have in it.
+pub fn is_opaque(layer: &FileTree, directory: &RelPath) -> bool {
+    // A directory that cannot be opened is reported by the walk that reads it.
+    let Ok(opened) = layer.open_directory(directory) else { return false };
+    let mut value = [0];
+    rustix::fs::fgetxattr(opened, OPAQUE_ATTRIBUTE, &mut value).is_ok() && value == *b"y"
+}
+
 /// Returns the path of the upper layer, given the `directory` on the host that holds one sandbox's files.
 pub fn upper(directory: &Path) -> PathBuf {
     directory.join("upper")

@@ -9,7 +9,7 @@ use crate::workspace::git::{operation, reflog};
 use crate::workspace::tree::FileTree;
 
 /// What a work tree has checked out.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Checkout {
     pub commit: String,
     pub branch: Option<String>,

@@ -3,13 +3,14 @@
 mod requests;
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::filter::Filter;
 use super::job::Job;
+use super::session::SessionSandbox;
 use crate::agent::protocol::RunnerReply;
 use crate::domain::agent::attention::{ActivityTracker, AgentState, WaitReason};
 use crate::domain::change::Change;
@@ -42,7 +43,7 @@ pub struct AgentMonitor<'a> {
     pub env: BTreeMap<String, String>,
     pub actions: ActionDispatcher,
     pub grants: SharedGrants,
-    pub filter: Arc<Filter>,
+    pub sandbox: Rc<dyn SessionSandbox>,
     /// How long the agent may show no activity before the run is marked as silent.
     pub silent_after: Duration,
     pub state: MonitorState,
@@ -164,9 +165,8 @@ impl AgentMonitor<'_> {
     /// A tool that starts no command, such as that of an MCP server, is taken to run until the user types, because the user
     /// may have interrupted it.
     fn is_running_tool(&self, since: Instant, last_typed: Option<Instant>) -> bool {
-        let commands = &self.filter.exits;
-        commands.is_any_running_since(since)
-            || (!commands.has_any_started_since(since) && last_typed.is_none_or(|typed| typed < since))
+        self.sandbox.is_running_command_since(since)
+            || (!self.sandbox.has_started_command_since(since) && last_typed.is_none_or(|typed| typed < since))
     }
 
     /// Stores the messages that the gateway has added to the conversation, so that a retry can keep them in place.

@@ -29,7 +29,7 @@ impl AgentMonitor<'_> {
             AgentRequest::Act(call) => self.actions.start(call, reply),
             AgentRequest::ReadForge(query) => self.state.forge_reads.ask(self.job, query, reply)?,
             // Without the gateway, nothing else keeps an agent from finishing while its command waits at a gate.
-            AgentRequest::Stopping if self.ledger.is_none() && self.filter.holds.is_held() => {
+            AgentRequest::Stopping if self.ledger.is_none() && self.sandbox.holds().is_held() => {
                 self.state.waiting_stop_hooks.retain(|hook| !hook.is_closed());
                 self.state.waiting_stop_hooks.push(reply);
             }
@@ -40,7 +40,7 @@ impl AgentMonitor<'_> {
 
     /// Answers the stop hooks that have waited for a gate, if none is open any more.
     pub(super) fn answer_stop_hooks(&mut self) -> Result<()> {
-        if !self.filter.holds.is_held() {
+        if !self.sandbox.holds().is_held() {
             for reply in std::mem::take(&mut self.state.waiting_stop_hooks) {
                 // Sending fails only if the hook has stopped waiting.
                 drop(reply.send(self.answer(AgentRequest::Stopping)?));
@@ -76,7 +76,7 @@ impl AgentMonitor<'_> {
                     Err(error) => refused(error),
                 }
             }
-            AgentRequest::Messages => RunnerReply::Brief(self.filter.holds.messages().take().join("\n\n")),
+            AgentRequest::Messages => RunnerReply::Brief(self.sandbox.holds().messages().take().join("\n\n")),
             AgentRequest::Brief => RunnerReply::Brief(self.brief.clone()),
             AgentRequest::Checks => self.plan_checks(&self.change_so_far()).map_or_else(refused, RunnerReply::Checks),
             AgentRequest::Stopping => RunnerReply::Stopping(self.plan_stop_hook()?),
@@ -135,7 +135,7 @@ impl AgentMonitor<'_> {
             .map_err(|why| Error::refused(format!("the tool {name} did not run: {why}")))?;
         let mut env = self.env.clone();
         env.extend(args.iter().map(|(name, value)| (arguments::variable_name(name), value.clone())));
-        self.filter.expect_tool(&tool.run);
+        self.sandbox.expect_tool(&tool.run)?;
         self.job.event_writer.record(Event::Tool { name: name.clone(), args });
         let checks = vec![Check::new(name, tool.run, tool.timeout)];
         Ok(AgentCheckPlan { checks, deliverables: Vec::new(), env, directory: self.job.task.project.clone() })

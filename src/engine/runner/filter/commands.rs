@@ -1,5 +1,7 @@
 //! The filter's decisions about starting programs.
 
+use std::sync::Arc;
+
 use nix::errno::Errno;
 
 use super::marks::AllowMark;
@@ -24,7 +26,7 @@ const MAX_MISSING_PROGRAMS: usize = 100;
 
 impl Filter {
     /// Judges an exec call. Answers it and returns `None`, unless it must be denied or the user must be asked.
-    pub fn judge_exec(&self, call: HeldSyscall) -> Option<BlockedCall> {
+    pub fn judge_exec(self: &Arc<Self>, call: HeldSyscall) -> Option<BlockedCall> {
         let (exec, caller) = match ExecCall::read(&call) {
             Ok(exec) => (exec, caller_of(&call)?),
             Err(error) => {
@@ -66,7 +68,7 @@ impl Filter {
             from: program_names(&lineage),
             ..GateRequest::held_by(&ruling, GateKind::Command, text::command_line(&words))
         };
-        Some(BlockedCall { call, caller, request, ruling, exec: Some(exec), _hold: None })
+        Some(BlockedCall { filter: self.clone(), call, caller, request, ruling, exec: Some(exec), _hold: None })
     }
 
     /// Allows a command that the user has approved. Returns false if the call is no longer waiting.

@@ -207,7 +207,15 @@ impl Filter {
             let lineage = self.lineage(&caller);
             self.exempt_deletions(&mut rulings, &caller, &lineage);
             if let Some((request, ruling)) = strictest_request(&rulings, &lineage) {
-                return Some(BlockedCall { call, caller, request, ruling, exec: None, _hold: None });
+                return Some(BlockedCall {
+                    filter: self.clone(),
+                    call,
+                    caller,
+                    request,
+                    ruling,
+                    exec: None,
+                    _hold: None,
+                });
             }
         }
         // The writes of the checks are not recorded.

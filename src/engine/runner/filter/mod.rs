@@ -15,7 +15,8 @@ use std::time::Instant;
 use nix::errno::Errno;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::job::{Job, JobMessage};
+use super::job::JobMessage;
+use super::local_sandbox::SandboxContext;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateAnswer, GateRequest};
 use crate::domain::role::{Decision, Ruling};
@@ -65,6 +66,8 @@ struct WatchedCheck {
 
 /// A system call that the role does not simply allow, with what a gate or a denial needs to know about it.
 pub struct BlockedCall {
+    /// The filter that holds the call.
+    pub filter: Arc<Filter>,
     pub call: HeldSyscall,
     pub caller: ProcessInfo,
     pub request: GateRequest,
@@ -76,28 +79,21 @@ pub struct BlockedCall {
 }
 
 impl Filter {
-    /// Creates the filter of one sandbox. Without `may_ask`, a call that would need approval is denied.
-    pub fn new(
-        job: &Job,
-        grants: SharedGrants,
-        files: FilterFiles,
-        init: ProcessId,
-        may_ask: bool,
-    ) -> Result<Arc<Self>> {
+    pub fn new(context: &SandboxContext<'_>, files: FilterFiles, init: ProcessId) -> Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            grants,
-            event_writer: job.event_writer.clone(),
+            grants: context.grants.clone(),
+            event_writer: context.event_writer.clone(),
             init,
-            gate_sender: may_ask.then(|| job.sender.clone()),
+            gate_sender: context.may_ask.then(|| context.sender.clone()),
             files,
             marks: Mutex::default(),
             last_call: Mutex::new(Instant::now()),
-            own_programs: Mutex::new(OwnPrograms::of(&job.task)),
+            own_programs: Mutex::new(OwnPrograms::of(context.task)),
             current_check: Mutex::default(),
             missing_programs: Mutex::default(),
             direct_connections: OnceLock::new(),
             holds: ModelHolds::default(),
-            exits: exits::ExitWatcher::start(job.event_writer.clone()).cannot("watch how commands end")?,
+            exits: exits::ExitWatcher::start(context.event_writer.clone()).cannot("watch how commands end")?,
         }))
     }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use self::comparison::ComparisonControl;
 use super::filter::BlockedCall;
-use super::session::ExecSession;
+use super::session::{ExecSession, SandboxId};
 use crate::agent::protocol;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
@@ -32,10 +32,10 @@ use crate::engine::ipc::switches::Switches;
 use crate::engine::ipc::wake::{self, ProgressNotifier, WakeListener};
 use crate::engine::store::Store;
 use crate::engine::verify::comparisons::Comparisons;
+use crate::engine::workers::RunWorker;
 use crate::engine::{evidence, runs};
 use crate::error::{ErrorContext, Result};
 use crate::os::cancel::CancelToken;
-use crate::os::process::ProcessId;
 use crate::os::{progress, thread};
 use crate::sandbox::InitEvent;
 use crate::workspace::base::{Base, BaseHolder};
@@ -78,6 +78,8 @@ pub struct Job {
     progress_notifier: ProgressNotifier,
     /// The run's base, once it has been created or loaded.
     pub base: OnceCell<Arc<Base>>,
+    /// The run's connection to its worker, if it has one. All of the runner's threads share it.
+    pub worker: Arc<RunWorker>,
     /// The comparisons that this job has started.
     pub comparisons: RefCell<Comparisons>,
     /// This is set if the job is itself that of a comparison.
@@ -88,8 +90,8 @@ pub struct Job {
 pub enum JobMessage {
     /// A flag file or a gate may have changed, or a process that waits at a gate may have gone.
     Wake,
-    /// An event from the sandbox whose init has this process id. `None` means that the sandbox is gone.
-    Sandbox(ProcessId, Option<InitEvent>),
+    /// An event from a sandbox's init. `None` means that the sandbox is gone.
+    Sandbox(SandboxId, Option<InitEvent>),
     /// The filter is holding a system call that needs the user's approval.
     SyscallHeld(Box<BlockedCall>),
     /// A thread needs the user's approval, and waits for the answer on the channel.
@@ -125,6 +127,7 @@ impl Job {
     fn for_thread(&self, event_writer: EventWriter, thread: RunnerThread) -> Result<Self> {
         let job = Self::open_for_thread(event_writer, self.paths.clone(), self.key, thread)?;
         Ok(Self {
+            worker: self.worker.clone(),
             secrets: self.secrets.clone(),
             toolchains: self.toolchains.clone(),
             mount_strategy: self.mount_strategy.clone(),
@@ -170,6 +173,7 @@ impl Job {
             last_settings: RefCell::default(),
             progress_notifier: ProgressNotifier::start(&paths).cannot("report the run's progress")?,
             base: OnceCell::new(),
+            worker: Arc::default(),
             comparisons: RefCell::default(),
             comparison: None,
             is_operation: run.phase() == Phase::Operating,
@@ -269,6 +273,9 @@ impl Job {
     /// Collects how the agent's files differ from `reference`.
     pub fn collect_since(&self, base: &Base, reference: &Reference, mode: CollectMode) -> Result<CollectedChange> {
         let Self { project, blobs, task, paths, key, .. } = self;
+        if mode == CollectMode::Live {
+            self.worker.fetch_agents_files()?;
+        }
         let commit = self.store.run(*key)?.start.commit;
         Collector { project, base, deliver: &task.spec.deliver, blobs, mode, reference, commit: commit.as_deref() }
             .collect(&overlay::upper(&paths.agent_workspace(*key)))

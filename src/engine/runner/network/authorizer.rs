@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex};
 
-use crate::config::settings::Settings;
 use crate::domain::event::Event;
 use crate::domain::gate::{GateKind, GateRequest};
 use crate::domain::role::{Decision, Ruling};
@@ -16,7 +15,8 @@ use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::approvals::pending;
 use crate::engine::evidence::event_writer::EventWriter;
 use crate::engine::runner::filter::Filter;
-use crate::engine::runner::job::{Job, JobMessage};
+use crate::engine::runner::job::JobMessage;
+use crate::engine::runner::local_sandbox::SandboxContext;
 use crate::os::process::{ProcessInfo, write_best_effort};
 use crate::policy::hosts::resolved::ResolvedDestination;
 use crate::policy::hosts::rule::{CanonicalHost, Destination, HostRule};
@@ -46,26 +46,19 @@ pub struct RoleAuthorizer {
 }
 
 impl RoleAuthorizer {
-    pub fn new(
-        job: &Job,
-        settings: &Settings,
-        sandbox_network: Arc<SandboxNetwork>,
-        grants: &SharedGrants,
-        filter: Arc<Filter>,
-        may_ask: bool,
-    ) -> Self {
-        let own_hosts = match job.task.resolved_agent.definition() {
+    pub fn new(context: &SandboxContext<'_>, sandbox_network: Arc<SandboxNetwork>, filter: Arc<Filter>) -> Self {
+        let own_hosts = match context.task.resolved_agent.definition() {
             Some(agent) => agent.own_hosts.iter().flat_map(|host| HostRule::parse(host)).collect(),
             None => Vec::new(),
         };
         Self {
-            grants: grants.clone(),
-            event_writer: job.event_writer.clone(),
+            grants: context.grants.clone(),
+            event_writer: context.event_writer.clone(),
             sandbox_network,
-            gate_sender: may_ask.then(|| job.sender.clone()),
+            gate_sender: context.may_ask.then(|| context.sender.clone()),
             filter,
             own_hosts,
-            fixed_hosts: settings.resolve.keys().cloned().collect(),
+            fixed_hosts: context.fixed_addresses.keys().cloned().collect(),
             reported_denials: Arc::default(),
             denied_lookups: Arc::default(),
         }

@@ -3,31 +3,30 @@
 
 mod authorizer;
 mod direct;
+pub mod published;
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::task::AbortHandle;
 
 use self::authorizer::RoleAuthorizer;
 use self::direct::DirectConnections;
+use self::published::PublishedPorts;
 use super::background::BackgroundRuntime;
 use super::filter::Filter;
-use super::job::Job;
-use crate::config::settings::Settings;
+use super::local_sandbox::SandboxContext;
 use crate::domain::event::Event;
 use crate::domain::role::Decision;
 use crate::domain::run::PublishedPort;
-use crate::engine::approvals::grants::SharedGrants;
 use crate::engine::evidence::event_writer::EventWriter;
 use crate::error::{ErrorContext, Result};
 use crate::gateway::Gateway;
+use crate::os::thread::lock;
 use crate::proxy::dial::{self, Dialer};
 use crate::proxy::names::{self, NameTable};
 use crate::proxy::relay;
@@ -42,50 +41,38 @@ const MAX_CONNECTIONS: usize = 384;
 
 /// The listeners that serve one sandbox. Dropping this closes all of them, and their connections.
 pub struct NetworkServices {
-    background: BackgroundRuntime,
-    sandbox_network: Arc<SandboxNetwork>,
+    pub background: BackgroundRuntime,
+    pub sandbox_network: Arc<SandboxNetwork>,
     /// Limits the number of connections at once.
     connection_permits: Arc<Semaphore>,
     event_writer: EventWriter,
-    granted_ports: RefCell<HashSet<u16>>,
-    /// The task that accepts the host's connections for each published port of the sandbox.
-    published_ports: RefCell<HashMap<u16, AbortHandle>>,
+    /// The ports inside that lead out of the sandbox.
+    forwarded_ports: Mutex<HashSet<u16>>,
+    pub published: PublishedPorts,
 }
 
 impl NetworkServices {
-    /// Starts the proxy, and opens the host's ports that the role grants.
-    pub fn start(
-        job: &Job,
-        settings: &Settings,
-        sandbox_network: SandboxNetwork,
-        grants: &SharedGrants,
-        filter: Arc<Filter>,
-        may_ask: bool,
-    ) -> Result<Self> {
+    /// Starts the proxy and the DNS server.
+    pub fn start(context: &SandboxContext<'_>, sandbox_network: SandboxNetwork, filter: Arc<Filter>) -> Result<Self> {
         let sandbox_network = Arc::new(sandbox_network);
-        let event_writer = job.event_writer.clone();
         let direct_calls = filter.forward_direct_connections();
-        let authorizer = RoleAuthorizer::new(job, settings, sandbox_network.clone(), grants, filter, may_ask);
+        let authorizer = RoleAuthorizer::new(context, sandbox_network.clone(), filter);
         let background = BackgroundRuntime::start().cannot("start the proxy")?;
-        let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let connection_permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         let network = Self {
+            published: PublishedPorts::new(background.handle.clone(), connection_permits.clone()),
             background,
             sandbox_network,
-            connection_permits: slots,
-            event_writer,
-            granted_ports: RefCell::default(),
-            published_ports: RefCell::default(),
+            connection_permits,
+            event_writer: context.event_writer.clone(),
+            forwarded_ports: Mutex::default(),
         };
 
-        let dialer = Dialer::new(settings.resolve.clone(), &job.task.submitter.proxies);
+        let dialer = Dialer::new(context.fixed_addresses.clone(), &context.task.submitter.proxies);
         let proxy = Arc::new(Proxy { authorizer, dialer });
         let listener = network.listen(LOOPBACK[0], PROXY_PORT).cannot("start the proxy")?;
         network.background.handle.spawn(proxy.clone().serve(listener, network.connection_permits.clone()));
         network.serve_names(proxy, direct_calls).cannot("start the sandbox's DNS server")?;
-        let ports = grants.lock().permissions.ports();
-        for port in ports {
-            network.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
-        }
         Ok(network)
     }
 
@@ -109,7 +96,21 @@ impl NetworkServices {
 
     /// Makes the host's loopback `port` reachable inside, at the same number.
     pub fn grant_port(&self, port: u16) -> io::Result<()> {
-        if self.granted_ports.borrow().contains(&port) {
+        let event_writer = self.event_writer.clone();
+        self.forward_port(port, move |client| {
+            let connecting = connect_to_granted_port(&event_writer, port);
+            async move { relay::relay_tcp(client, connecting.await?).await }
+        })
+    }
+
+    /// Listens on `port` inside the sandbox, unless that is done already, and passes each client to `serve`.
+    pub fn forward_port<Served: Future<Output = io::Result<()>> + Send + 'static>(
+        &self,
+        port: u16,
+        serve: impl Fn(TcpStream) -> Served + Clone + Send + 'static,
+    ) -> io::Result<()> {
+        let mut forwarded = lock(&self.forwarded_ports);
+        if forwarded.contains(&port) {
             return Ok(());
         }
         let mut listeners = vec![self.listen(LOOPBACK[0], port)?];
@@ -118,47 +119,19 @@ impl NetworkServices {
             listeners.push(listener);
         }
         for listener in listeners {
-            let event_writer = self.event_writer.clone();
-            self.background.handle.spawn(relay::accept_loop(
-                listener,
-                self.connection_permits.clone(),
-                move |client| {
-                    event_writer.record(Event::Connection {
-                        host: "localhost".into(),
-                        port,
-                        decision: Decision::Allow,
-                        rule: format!("network.ports {port}"),
-                    });
-                    async move { relay::relay_tcp(client, dial::connect_locally(&LOOPBACK, port).await?).await }
-                },
-            ));
+            self.background.handle.spawn(relay::accept_loop(listener, self.connection_permits.clone(), serve.clone()));
         }
-        self.granted_ports.borrow_mut().insert(port);
+        forwarded.insert(port);
         Ok(())
     }
 
     /// Makes the sandbox's `port` reachable at `host_port` on the host's loopback. If that is 0, the kernel picks one.
     pub fn publish(&self, port: u16, host_port: u16) -> io::Result<PublishedPort> {
-        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, host_port))?;
-        listener.set_nonblocking(true)?;
-        let host_port = listener.local_addr()?.port();
         let sandbox_network = self.sandbox_network.clone();
-        let _entered = self.background.handle.enter();
-        let task = self.background.handle.spawn(relay::accept_loop(
-            TcpListener::from_std(listener)?,
-            self.connection_permits.clone(),
-            move |client| {
-                let sandbox_network = sandbox_network.clone();
-                async move { relay::relay_tcp(client, connect_inside(&sandbox_network, port).await?).await }
-            },
-        ));
-        self.published_ports.borrow_mut().insert(port, task.abort_handle());
-        Ok(PublishedPort { port, host_port })
-    }
-
-    /// Stops accepting the host's connections for `port`. Returns false if it is not published.
-    pub fn close_published(&self, port: u16) -> bool {
-        self.published_ports.borrow_mut().remove(&port).inspect(AbortHandle::abort).is_some()
+        self.published.publish(port, host_port, move |client| {
+            let sandbox_network = sandbox_network.clone();
+            async move { relay::relay_tcp(client, connect_inside(&sandbox_network, port).await?).await }
+        })
     }
 
     /// Listens on a port inside the sandbox.
@@ -175,4 +148,14 @@ pub async fn connect_inside(sandbox_network: &SandboxNetwork, port: u16) -> io::
         Err(_) => sandbox_network.socket_for(ipv6)?.connect(ipv6).await,
         connected => connected,
     }
+}
+
+/// Records a sandbox's connection to a granted `port` of this machine, and makes it.
+pub fn connect_to_granted_port(
+    event_writer: &EventWriter,
+    port: u16,
+) -> impl Future<Output = io::Result<TcpStream>> + use<> {
+    let rule = format!("network.ports {port}");
+    event_writer.record(Event::Connection { host: "localhost".into(), port, decision: Decision::Allow, rule });
+    dial::connect_locally(&LOOPBACK, port)
 }

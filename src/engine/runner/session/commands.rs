@@ -7,9 +7,8 @@ use crate::domain::event::Event;
 use crate::domain::run::PublishedPort;
 use crate::engine::apply::LiveApplyWorker;
 use crate::engine::ipc::commands::{CommandResponder, RunCommand, RunReply};
-use crate::engine::sync::LiveSync;
+use crate::engine::sync::{LiveSync, SyncTarget};
 use crate::error::{Error, ErrorContext, Result};
-use crate::sandbox::ports::ListeningPorts;
 use crate::workspace::base::Base;
 
 impl SandboxSession<'_> {
@@ -18,7 +17,7 @@ impl SandboxSession<'_> {
         let worker = match self.live_worker.take() {
             Some(worker) => worker,
             None => {
-                let sandbox = self.filter.sandbox_tree().cannot("open the sandbox's files")?;
+                let sandbox = SyncTarget::of(&*self.sandbox)?;
                 LiveApplyWorker::start(self.job, LiveSync { sandbox, base, messages: self.holds().messages().clone() })?
             }
         };
@@ -30,8 +29,12 @@ impl SandboxSession<'_> {
         let files = &self.gates.shown_files;
         let result = match command {
             RunCommand::Sync => return self.request_sync(responder),
+            RunCommand::FetchFiles => match self.sandbox.remote() {
+                Some(remote) => return remote.fetch_files_for(responder),
+                None => Ok(RunReply::Done(String::new())),
+            },
             RunCommand::Say(text) => self.say(text),
-            RunCommand::ListPorts => self.listening_ports().map(|ports| RunReply::Listening(ports.of_sandbox)),
+            RunCommand::ListPorts => self.sandbox.listening_ports().map(|ports| RunReply::Listening(ports.of_sandbox)),
             RunCommand::PublishPort(port) => self.publish_port(port).map(RunReply::Published),
             RunCommand::ClosePort(port) => self.close_port(port),
             RunCommand::InspectFile(path) => files.inspect(&path).map(RunReply::Inspected),
@@ -63,21 +66,16 @@ impl SandboxSession<'_> {
         Ok(RunReply::Done(format!("{} {when}", self.job.task.id)))
     }
 
-    fn listening_ports(&self) -> Result<ListeningPorts> {
-        ListeningPorts::read(self.sandbox.init).cannot("list the sandbox's ports")
-    }
-
     fn publish_port(&self, port: u16) -> Result<PublishedPort> {
         let mut all = self.job.run()?.published_ports().to_vec();
         if let Some(published) = all.iter().find(|published| published.port == port) {
             return Ok(*published);
         }
         // Through the gateway's port, any program on the host could use the API key.
-        if self.listening_ports()?.of_runner.contains(&port) {
+        if self.sandbox.listening_ports()?.of_runner.contains(&port) {
             return Err(Error::refused(format!("checkrein itself listens on port {port} in the sandbox")));
         }
-        let network = &self.gates.network;
-        let published = network.publish(port, port).or_else(|_| network.publish(port, 0));
+        let published = self.sandbox.publish(port, port).or_else(|_| self.sandbox.publish(port, 0));
         let published = published.cannot(format_args!("publish port {port}"))?;
         all.push(published);
         let event = Event::Port { port, host_port: Some(published.host_port) };
@@ -86,7 +84,7 @@ impl SandboxSession<'_> {
     }
 
     fn close_port(&self, port: u16) -> Result<RunReply> {
-        if !self.gates.network.close_published(port) {
+        if !self.sandbox.close_published(port) {
             return Err(Error::refused(format!("its port {port} is not published")));
         }
         self.job.update_with_events([Event::Port { port, host_port: None }], |run| {

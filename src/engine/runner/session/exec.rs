@@ -94,7 +94,7 @@ impl SandboxSession<'_> {
         command.directory = Some(self.job.task.agent_directory());
         self.job.event_writer.record(Event::Shell { command: text::command_line(&command.argv) });
         let streams = if is_on_terminal { CommandStdio::OwnTerminal } else { CommandStdio::Output };
-        let _ = self.sandbox.run_side_command(client.id, command, streams(descriptor.as_fd()));
+        self.sandbox.run_side_command(client.id, command, streams(descriptor.as_fd()));
         self.exec_sessions.insert(client.id, client);
     }
 }

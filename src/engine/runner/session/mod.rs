@@ -2,26 +2,22 @@
 
 mod commands;
 mod exec;
+mod sandbox;
 mod services;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::{Arc, PoisonError};
+use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-
 pub use self::exec::{ExecRequest, ExecSession, ExecSocketGuard};
+pub use self::sandbox::{SandboxFacts, SandboxId, SandboxLocation, SessionSandbox};
 use self::services::ServiceProcess;
 use super::agent_monitor::{AgentMonitor, AgentStatus};
-use super::filter::{Filter, FilterFiles};
 use super::hooks::HostHooksGuard;
 use super::job::{Job, JobMessage};
-use super::network::NetworkServices;
 use super::sandbox_setup::{SandboxPurpose, SandboxSpec};
-use super::shown_files::ShownFiles;
-use super::watchdog::Watchdog;
 use crate::domain::event::Event;
 use crate::domain::run::{CheckResult, Ending};
 use crate::domain::task::{Budget, TaskCommand};
@@ -29,26 +25,22 @@ use crate::domain::text;
 use crate::engine::apply::LiveApplyWorker;
 use crate::engine::approvals::gates::Gates;
 use crate::engine::approvals::grants::SharedGrants;
+use crate::engine::workers::RemoteSandbox;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::Gateway;
 use crate::gateway::holds::ModelHolds;
-use crate::os::thread;
-use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, MountTable, Sandbox, SandboxAccess, SandboxCommand};
+use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, SandboxCommand};
 use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
 
 const SANDBOX_GONE: &str = "something other than checkrein killed the sandbox";
-const UNFILTERED_NOTE: &str =
-    "it ran WITHOUT THE FILTER, as config allows: no command rule held, and file rules only on the finished change";
 
 /// A running sandbox with everything that serves it. Dropping the session ends every process of the sandbox.
 pub struct SandboxSession<'a> {
     job: &'a Job,
-    sandbox: Sandbox,
+    pub sandbox: Rc<dyn SessionSandbox>,
     overlay: Overlay,
-    filter: Arc<Filter>,
     gates: Gates<'a>,
-    watchdog: Watchdog,
     pub grants: SharedGrants,
     /// The terminal's screen. Only the agent's sandbox has one.
     screen: Option<Arc<LiveScreen>>,
@@ -64,6 +56,15 @@ pub struct SandboxSession<'a> {
     /// This field is last so that it is dropped last. The role's `cleanup` then runs when nothing holds a connection
     /// any more.
     _hooks: HostHooksGuard<'a>,
+}
+
+/// What is left of a session whose processes have ended.
+pub struct EndedSession {
+    /// The workspace as the processes left it.
+    pub overlay: Overlay,
+    pub services: Vec<CheckResult>,
+    /// Whether the workspace is up to date. That of a sandbox on a worker is not, if the worker was lost.
+    pub files_saved: Result<()>,
 }
 
 /// Why the session stopped waiting for a command.
@@ -83,14 +84,6 @@ impl<'a> SandboxSession<'a> {
     pub fn start(job: &'a Job, spec: &SandboxSpec<'_>) -> Result<Self> {
         let settings = job.settings()?;
         let hooks = HostHooksGuard::start(job)?;
-        let (overlay, sandbox, SandboxAccess { listener, meter, project, network, problems }) =
-            spec.build(job, &settings, &hooks)?;
-        for problem in problems {
-            job.record_run_note(problem);
-        }
-        // A kill raises its flag file and then reads this pid file. `run_and_supervise` reads the flag file after this
-        // write, so at least one of them sees the other.
-        job.live_directory.record_sandbox(job.runner_thread, sandbox.init).cannot("record the sandbox's process")?;
         let screen = if let SandboxPurpose::Agent { terminal, .. } = spec.purpose {
             Some(terminal.screen.clone())
         } else {
@@ -101,40 +94,34 @@ impl<'a> SandboxSession<'a> {
         if let Some(access) = job.task.resolved_agent.direct().filter(|_| may_ask) {
             grants.lock().permissions.allow_provider(access);
         }
-        let is_unfiltered = listener.is_none();
-
-        let classifier = overlay.classifier(spec.base.clone(), &job.project).cannot("read the workspace")?;
-        let files = FilterFiles::new(job.task.project.clone(), job.project.open()?, project, classifier);
-        let filter = Filter::new(job, grants.clone(), files, sandbox.init, may_ask)?;
-        match listener {
-            Some(listener) => filter.serve(listener)?,
-            None => job.record_run_note(UNFILTERED_NOTE.into()),
+        let (overlay, sandbox): (_, Rc<dyn SessionSandbox>) = if job.task.spec.on.is_some() {
+            let (overlay, sandbox) = RemoteSandbox::start(job, spec, &settings, &hooks, &grants)?;
+            (overlay, Rc::new(sandbox))
+        } else {
+            let (overlay, sandbox) = spec.start_here(job, &settings, &hooks, &grants)?;
+            (overlay, Rc::new(sandbox))
+        };
+        let ports = grants.lock().permissions.ports();
+        for port in ports {
+            sandbox.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
         }
-        let network = NetworkServices::start(job, &settings, network, &grants, filter.clone(), may_ask)?;
         if may_ask {
             let mut published = Vec::new();
             for port in &job.task.role.network.publish {
-                published.push(network.publish(*port, 0).cannot(format_args!("publish port {port}"))?);
+                published.push(sandbox.publish(*port, 0).cannot(format_args!("publish port {port}"))?);
             }
-            let limiter = meter.lock().unwrap_or_else(PoisonError::into_inner).limiter();
+            let SandboxFacts { limiter, is_unfiltered, .. } = *sandbox.facts();
             job.record_progress([], |run| {
                 run.set_published(published);
                 run.observed.limited_by = Some(limiter);
                 run.observed.is_unfiltered = is_unfiltered;
             })?;
         }
-
-        forward_init_events(job, &sandbox)?;
-        let shown_files = ShownFiles::new(job, sandbox.mounts.clone(), filter.clone());
-        let gates = Gates::new(job, grants.clone(), filter.clone(), network, shown_files);
-        let watchdog = Watchdog::start(job, meter)?;
         Ok(Self {
             job,
+            gates: Gates::new(job, grants.clone(), sandbox.clone()),
             sandbox,
             overlay,
-            filter,
-            gates,
-            watchdog,
             grants,
             screen,
             monitor: None,
@@ -149,11 +136,7 @@ impl<'a> SandboxSession<'a> {
 
     /// Returns the environment that commands get inside the sandbox.
     pub fn env(&self) -> &BTreeMap<String, String> {
-        &self.sandbox.env
-    }
-
-    pub fn mounts(&self) -> Arc<MountTable> {
-        self.sandbox.mounts.clone()
+        &self.sandbox.facts().env
     }
 
     /// Returns the directory on the host that holds what the sandbox writes in the project.
@@ -163,11 +146,7 @@ impl<'a> SandboxSession<'a> {
 
     /// Returns the handle through which an open gate delays the agent's model calls.
     pub fn holds(&self) -> ModelHolds {
-        self.filter.holds.clone()
-    }
-
-    pub fn filter(&self) -> Arc<Filter> {
-        self.filter.clone()
+        self.sandbox.holds().clone()
     }
 
     /// Replaces what `checkrein agent brief` prints.
@@ -181,23 +160,16 @@ impl<'a> SandboxSession<'a> {
     pub fn attach_agent(&mut self, monitor: AgentMonitor<'a>, gateway: Option<Arc<Gateway>>) -> Result<()> {
         self.monitor = Some(monitor);
         match gateway {
-            Some(gateway) => self.gates.network.serve_gateway(gateway),
+            Some(gateway) => self.sandbox.serve_gateway(gateway),
             None => Ok(()),
         }
     }
 
-    /// Ends every process. Returns the workspace as they left it, and the results of the services.
-    pub fn end(self) -> (Overlay, Vec<CheckResult>) {
-        let before = children_usage();
-        drop(self.sandbox);
-        self.filter.exits.record_exits();
-        let after = children_usage();
-        self.job.event_writer.record(Event::Resources {
-            cpu_millis: after.cpu_millis.saturating_sub(before.cpu_millis),
-            largest_process_bytes: after.largest_process_bytes,
-        });
-        self.filter.wait_for_copy_up();
-        (self.overlay, self.services.iter().filter_map(|service| service.conclude(self.job)).collect())
+    /// Ends every process.
+    pub fn end(self) -> EndedSession {
+        let files_saved = self.sandbox.end();
+        let services = self.services.iter().filter_map(|service| service.conclude(self.job)).collect();
+        EndedSession { overlay: self.overlay, services, files_saved }
     }
 
     /// Runs one command. `budget.time` is compared with all the time that the session has used.
@@ -232,7 +204,7 @@ impl<'a> SandboxSession<'a> {
         let task = &self.job.task;
         let command = task.spec.command.as_ref().map_or_else(|| text::command_line(&launch.argv), TaskCommand::line);
         if task.resolved_agent.agent.is_some() {
-            self.filter.expect_agent(&launch.argv);
+            self.sandbox.expect_agent(&launch.argv);
         }
         self.run_and_supervise(
             Event::Step { name: "agent".into(), command },
@@ -254,26 +226,25 @@ impl<'a> SandboxSession<'a> {
         }
         tracing::debug!("{}", step.describe());
         self.job.event_writer.record(step);
-        // If init is gone, `supervise` finds that out.
-        let _ = self.sandbox.run(launch, streams);
+        self.sandbox.run(launch, streams);
         self.supervise(budget)
     }
 
     /// Kills what is left of a command that ran out of time or exceeded a limit, so that another command can follow.
     pub fn kill_leftovers(&mut self) -> Result<()> {
-        let _ = self.sandbox.clear();
+        self.sandbox.clear();
         loop {
             match self.job.next_message(None) {
-                Some(JobMessage::Sandbox(init, Some(InitEvent::Cleared))) if init == self.sandbox.init => break,
-                Some(JobMessage::Sandbox(init, None)) if init == self.sandbox.init => {
-                    return Err(Error::host(SANDBOX_GONE));
+                Some(JobMessage::Sandbox(id, Some(InitEvent::Cleared))) if id == self.sandbox.facts().id => break,
+                Some(JobMessage::Sandbox(id, None)) if id == self.sandbox.facts().id => {
+                    return Err(self.why_gone());
                 }
                 _ => {}
             }
         }
         self.services.iter_mut().for_each(ServiceProcess::record_killed_with_check);
         // A limit that the killed command exceeded must not count against the next one.
-        self.watchdog.take_breach_at_end();
+        self.sandbox.take_breach_at_end();
         Ok(())
     }
 
@@ -284,13 +255,14 @@ impl<'a> SandboxSession<'a> {
             if let Some(reason) = self.job.kill_reason() {
                 return Ok(CommandOutcome::Killed(reason));
             }
-            if let Some(limit) = self.watchdog.take_breach() {
+            if let Some(limit) = self.sandbox.take_breach() {
                 return Ok(CommandOutcome::OverLimit(limit));
             }
             self.track_pause();
-            let is_held = self.is_paused || self.gates.is_anything_waiting();
+            let is_cut_off = self.sandbox.remote().is_some_and(RemoteSandbox::is_cut_off);
+            let is_held = self.is_paused || is_cut_off || self.gates.is_anything_waiting();
             let last_output = self.screen.as_ref().map_or(counting_since, |screen| screen.last_output());
-            let last_activity = last_output.max(self.filter.last_call());
+            let last_activity = last_output.max(self.sandbox.last_call());
             let status = match &mut self.monitor {
                 Some(monitor) => monitor.update(last_activity, is_held)?,
                 None => AgentStatus::default(),
@@ -339,21 +311,20 @@ impl<'a> SandboxSession<'a> {
     fn handle_message(&mut self, message: JobMessage) -> Result<Option<CommandOutcome>> {
         let is_agent_session = self.screen.is_some();
         match message {
-            JobMessage::Sandbox(init, Some(InitEvent::SideEnded(id, ended))) if init == self.sandbox.init => {
-                if let Some(client) = self.exec_sessions.remove(&id) {
+            JobMessage::Sandbox(id, Some(InitEvent::SideEnded(number, ended))) if id == self.sandbox.facts().id => {
+                if let Some(client) = self.exec_sessions.remove(&number) {
                     client.report_end(&ended);
-                } else if let Some(service) = self.services.get_mut(id as usize) {
+                } else if let Some(service) = self.services.get_mut(number as usize) {
                     service.record_end(ended);
                 }
             }
-            JobMessage::Sandbox(init, event) if init == self.sandbox.init => return self.outcome_of(event).map(Some),
+            JobMessage::Sandbox(id, event) if id == self.sandbox.facts().id => return self.outcome_of(event).map(Some),
             JobMessage::ExecOpened(client) if is_agent_session => self.start_exec(client),
             JobMessage::Command(command, responder) if is_agent_session => self.serve_command(command, responder),
             JobMessage::ExecClosed(id) => {
                 let was_running = self.exec_sessions.remove(&id).is_some();
                 if was_running {
-                    // If init is gone, so is the command.
-                    let _ = self.sandbox.kill_side_command(id);
+                    self.sandbox.kill_side_command(id);
                 }
             }
             JobMessage::SyscallHeld(held) if is_agent_session => self.gates.hold_syscall(held)?,
@@ -373,13 +344,17 @@ impl<'a> SandboxSession<'a> {
         if let Some(reason) = self.job.kill_reason() {
             return Ok(CommandOutcome::Killed(reason));
         }
-        if let Some(limit) = self.watchdog.take_breach_at_end() {
+        if let Some(limit) = self.sandbox.take_breach_at_end() {
             return Ok(CommandOutcome::OverLimit(limit));
         }
         match event {
             Some(InitEvent::Ended(ended)) => Ok(CommandOutcome::Ended(ended)),
-            _ => Err(Error::host(SANDBOX_GONE)),
+            _ => Err(self.why_gone()),
         }
+    }
+
+    fn why_gone(&self) -> Error {
+        self.sandbox.remote().and_then(RemoteSandbox::failure).unwrap_or_else(|| Error::host(SANDBOX_GONE))
     }
 
     /// Tracks a pause or a resume for the evidence and the time budget. Init does the pausing itself.
@@ -388,39 +363,5 @@ impl<'a> SandboxSession<'a> {
             self.is_paused = !self.is_paused;
             self.job.event_writer.record(if self.is_paused { Event::Paused } else { Event::Resumed });
         }
-    }
-}
-
-/// Starts a thread that passes init's events to the job's inbox, followed by `None` when the sandbox is gone.
-fn forward_init_events(job: &Job, sandbox: &Sandbox) -> Result<()> {
-    let events = sandbox.events().cannot("watch the sandbox")?;
-    let sender = job.sender.clone();
-    let init = sandbox.init;
-    let forward = move || {
-        for event in events {
-            if sender.send(JobMessage::Sandbox(init, Some(event))).is_err() {
-                return;
-            }
-        }
-        let _ = sender.send(JobMessage::Sandbox(init, None));
-    };
-    thread::spawn("init-events", forward).cannot("watch the sandbox")?;
-    Ok(())
-}
-
-/// The resources that this process's ended children have used.
-#[derive(Default)]
-struct ChildrenUsage {
-    cpu_millis: u64,
-    largest_process_bytes: u64,
-}
-
-/// Reads the usage of all ended children. A sandbox is counted as a whole, once its init has been reaped.
-fn children_usage() -> ChildrenUsage {
-    // The figures are only informative, so a failure is reported as no usage.
-    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return ChildrenUsage::default() };
-    ChildrenUsage {
-        cpu_millis: (usage.user_time() + usage.system_time()).num_milliseconds().unsigned_abs(),
-        largest_process_bytes: usage.max_rss().unsigned_abs() << 10,
     }
 }

@@ -49,11 +49,14 @@ enum ServiceState {
     Failed(String),
 }
 
+fn log_path(service: &str) -> String {
+    format!("~/services/{service}.log")
+}
+
 /// Creates the log of each of the task's services. Call this before anything runs in the sandbox.
 pub fn prepare_all(job: &Job, sandbox_directory: &Path) -> Result<Vec<ServiceProcess>> {
     let open = |service: &Service| {
-        let log = SandboxHome::open(sandbox_directory)
-            .and_then(|home| home.create_log(&format!("~/services/{}.log", service.name)));
+        let log = SandboxHome::open(sandbox_directory).and_then(|home| home.create_log(&log_path(&service.name)));
         let log = log.cannot("make a service's log")?;
         let service = service.clone();
         Ok(ServiceProcess {
@@ -89,11 +92,8 @@ impl SandboxSession<'_> {
         let started_at = self.time_used;
         self.job.set_activity(format!("starting {name}"))?;
         self.job.event_writer.record(Event::Step { name: format!("service {name}"), command: run.clone() });
-        let _ = self.sandbox.run_side_command(
-            index as u32,
-            TaskCommand::Shell(run).argv().into(),
-            CommandStdio::Output(process.log.as_fd()),
-        );
+        let command = TaskCommand::Shell(run).argv().into();
+        self.sandbox.run_service(index as u32, command, &log_path(&name), process.log.as_fd());
         process.state = ServiceState::Starting;
 
         let interruption = match ready {
@@ -126,8 +126,7 @@ impl SandboxSession<'_> {
         let mut delay = FIRST_RETRY_DELAY;
         while self.services[index].state == ServiceState::Starting {
             let capture = OutputCapture::start().cannot("capture a check's output")?;
-            let _ =
-                self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), CommandStdio::Output(capture.input()));
+            self.sandbox.run(TaskCommand::Shell(line.into()).argv().into(), CommandStdio::Output(capture.input()));
             match self.supervise(until(deadline))? {
                 CommandOutcome::Ended(CommandEnd::Exited(ExitStatus::Code(0))) => break,
                 CommandOutcome::Ended(_) => self.services[index].readiness_output = capture.finish(),

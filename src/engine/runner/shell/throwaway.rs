@@ -65,6 +65,7 @@ pub fn open(
             terminal: Some(terminal),
             agent_socket: None,
             may_reach_hosts: false,
+            users_machine: None,
             pause_flags: Vec::new(),
         };
         Sandbox::start(&view).map_err(Error::from)

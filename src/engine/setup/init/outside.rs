@@ -55,6 +55,7 @@ fn planned_mounts(context: &SurveyContext<'_>) -> Result<MountTable> {
             terminal: None,
             agent_socket: None,
             may_reach_hosts: false,
+            users_machine: None,
             pause_flags: Vec::new(),
         };
         view.mounts()
