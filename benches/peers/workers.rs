@@ -28,7 +28,8 @@ pub fn over_ssh(bench: &Bench) {
     let script = "echo ready; exec cat";
     world.add("echo", &["--on", "box"], script);
     world.wait_for_log("echo", "ready");
-    let mut terminals = [Terminal::checkrein(world, &["attach", "echo"]), Terminal::start(world, &ssh(&["-t", script]))];
+    let mut terminals =
+        [Terminal::checkrein(world, &["attach", "echo"]), Terminal::start(world, &ssh(&["-t", script]))];
     for terminal in &mut terminals {
         terminal.see("ready");
     }
@@ -76,7 +77,9 @@ pub fn many_remote_runs(bench: &Bench) {
     let _worker = FakeWorker::start(world, &format!("slots = {COUNT}"));
     world.install_script("ssh", "#!/bin/sh\nshift $(($# - 1)); HOME=$HOME/../worker exec sh -c \"$1\"\n");
     let script = "while echo working; do read -t 5 line; done";
-    let add = |number: usize| world.checkrein(&["add", "--id", &format!("far-{number}"), "--on", "box", "--", "bash", "-c", script]);
+    let add = |number: usize| {
+        world.checkrein(&["add", "--id", &format!("far-{number}"), "--on", "box", "--", "bash", "-c", script])
+    };
     add(0);
     let mut console = Terminal::checkrein(world, &[]);
     console.see("working");
@@ -86,12 +89,18 @@ pub fn many_remote_runs(bench: &Bench) {
         (1..COUNT).for_each(|number| world.wait_for_log(&format!("far-{number}"), "working"));
     });
     println!("  {COUNT} runs were added and started in {:.0} s", time_to_start / 1000.0);
-    console.see(&format!("{COUNT} running"));
-    compare(&format!("? to the help, {COUNT} remote runs"), time_to_help(&mut console), ("one run", quiet), Target::MaxExtraMillis(16.0));
+    console.see(&format!("● {COUNT}/"));
+    compare(
+        &format!("? to the help, {COUNT} remote runs"),
+        time_to_help(&mut console),
+        ("one run", quiet),
+        Target::MaxExtraMillis(16.0),
+    );
 
     let runners = processes_with(&format!("__runner\0{}", world.root.display()));
     let runners: Vec<_> = runners.into_iter().map(|(pid, _)| pid).collect();
-    let groups = [("each runner", runners), ("the scheduler", vec![world.scheduler()]), ("the console", vec![console.pid()])];
+    let groups =
+        [("each runner", runners), ("the scheduler", vec![world.scheduler()]), ("the console", vec![console.pid()])];
     let cpu_millis = || groups.each_ref().map(|(_, pids)| pids.iter().map(|pid| cpu_millis_of(*pid)).sum::<f64>());
     let before = cpu_millis();
     let waited = millis(|| std::thread::sleep(Duration::from_secs(20)));
@@ -127,7 +136,8 @@ pub fn kubernetes_job(bench: &Bench) {
     pod["spec"]["containers"][0]["image"] = json!(IMAGE);
     pod["spec"]["containers"][0]["command"] = json!(["true"]);
     let file = world.root.join("job.json");
-    let job = json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "bare" }, "spec": { "template": pod } });
+    let job =
+        json!({ "apiVersion": "batch/v1", "kind": "Job", "metadata": { "name": "bare" }, "spec": { "template": pod } });
     world.write(&file, job.to_string());
     let [own, bare] = medians(7, || {
         let own = bench.checkrein(&RUN_TRUE);

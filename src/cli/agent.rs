@@ -1,6 +1,6 @@
 //! `checkrein agent`: the commands that an agent calls from inside its sandbox.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use super::arguments::{AgentCommand, PermissionArguments};
@@ -31,8 +31,15 @@ pub fn run(command: AgentCommand) -> Result<ExitCode> {
             permission: PermissionArguments { command, write, host, port, tool, read },
             reason,
         } => {
-            let read =
-                read.map(std::path::absolute).transpose().map_err(|error| Error::usage(format!("--read: {error}")))?;
+            let expand_home = |path: PathBuf| match (path.strip_prefix("~"), std::env::home_dir()) {
+                (Ok(rest), Some(home)) => home.join(rest),
+                _ => path,
+            };
+            let read = read
+                .map(expand_home)
+                .map(std::path::absolute)
+                .transpose()
+                .map_err(|error| Error::usage(format!("--read: {error}")))?;
             let read = read.map(|path| path.to_string_lossy().into_owned());
             let Some(permission) = PermissionRequest::one_of(command, write, host, port, tool, read) else {
                 return Err(Error::usage(

@@ -31,7 +31,7 @@ impl AgentMessages {
         if waiting.from_user.len() >= MAX_WAITING_MESSAGES {
             return Err(Error::refused(format!("{MAX_WAITING_MESSAGES} messages already wait for the agent")));
         }
-        waiting.from_user.push(format!("checkrein: a message from the developer:\n{text}"));
+        waiting.from_user.push(text.into());
         Ok(())
     }
 
@@ -43,13 +43,15 @@ impl AgentMessages {
         lock(&self.0).synced_files.extend(change.files.iter().map(|file| (file.path.clone(), file.status())));
     }
 
-    pub fn has_any_from_user(&self) -> bool {
-        !lock(&self.0).from_user.is_empty()
+    /// Returns what the user has said and the agent has not got yet.
+    pub fn unread_from_user(&self) -> Vec<String> {
+        lock(&self.0).from_user.clone()
     }
 
     /// Returns the messages, which then no longer wait.
     pub fn take(&self) -> Vec<String> {
         let WaitingMessages { from_checkrein, from_user, synced_files } = std::mem::take(&mut *lock(&self.0));
+        let from_user = from_user.iter().map(|text| format!("checkrein: a message from the developer:\n{text}"));
         from_checkrein.into_iter().chain(describe_sync(&synced_files)).chain(from_user).collect()
     }
 }

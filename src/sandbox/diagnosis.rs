@@ -88,10 +88,12 @@ fn suggest_fix(failure: &SetupFailure, read_sysctl: impl Fn(&str) -> String) -> 
             "set CHECKREIN_HOME to a directory on a local file system that is not itself an overlay".into()
         }
         (_, libc::ENOSPC | libc::EDQUOT) => "free some disk space".into(),
+        _ if is_denied && std::env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+            "the pod needs the security settings in docs/workers.md".into()
+        }
         _ if is_denied => {
             "checkrein needs unprivileged user namespaces. Docker allows them with --security-opt seccomp=unconfined \
-                         --security-opt apparmor=unconfined --security-opt systempaths=unconfined. \
-                         For a Kubernetes pod, see docs/workers.md"
+                         --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
                 .into()
         }
         _ => "checkrein needs Linux 5.15 or later, with user namespaces, overlayfs and seccomp".into(),

@@ -75,6 +75,13 @@ fn status_text(status: &TaskStatus) -> String {
         {
             format!("a {} at gate {}; {}", gate.request.kind, gate.id, summary::status_line(run))
         }
+        (_, Some(run))
+            if status.gates.is_empty()
+                && run.is_live()
+                && let Some(why) = &run.sync.refusal =>
+        {
+            format!("not synced: {why}")
+        }
         (Some(what), _) => format!("waits for {what}"),
         (None, Some(run)) => summary::status_line(run),
         (None, None) => String::new(),

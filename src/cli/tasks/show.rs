@@ -117,7 +117,7 @@ pub fn print_run(engine: &Engine, status: &TaskStatus, run: &Run) -> Result<()> 
     print_field("ports", run.published_ports().iter().map(ToString::to_string))?;
     print_field("title", run.observed.title.clone())?;
     print_field("synced", (run.sync.count > 0).then(|| text::count(run.sync.count as usize, "time")))?;
-    print_field("not synced", run.sync.refusal.clone().filter(|_| run.is_live()))?;
+    print_field("sync", run.sync.refusal.iter().filter(|_| run.is_live()).map(|why| format!("not synced: {why}")))?;
     print_field("setup", run.observed.failed_setup_output.iter().flat_map(|output| output.lines().map(String::from)))?;
     print_field("began on", summary::start_branch(run, engine.current_branch(task).as_deref()))?;
     print_field("continues", run.start.continued_branch.as_ref().map(|name| format!("the branch {name}")))?;

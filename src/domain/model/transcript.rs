@@ -63,7 +63,11 @@ impl TranscriptEntry {
     pub fn title(&self) -> Option<String> {
         const MAX_CHARS: usize = 100;
         let Self::Text { role, text } = self else { return None };
-        let text = typed_text(text);
+        let mut text = typed_text(text);
+        // An agent may put a placeholder for each pasted image in front of the prompt.
+        while let Some((_, rest)) = text.strip_prefix("[Image #").and_then(|rest| rest.split_once(']')) {
+            text = rest.trim_start();
+        }
         let is_typed = role == "user" && !["<", "[Image:", "checkrein"].iter().any(|start| text.starts_with(start));
         let words: Vec<_> = text.split_whitespace().take(MAX_CHARS).collect();
         (is_typed && !words.is_empty()).then(|| crate::domain::text::shorten(&words.join(" "), MAX_CHARS))

@@ -40,6 +40,9 @@ pub struct Observations {
     /// The end of the output of the setup before the agent, if that failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_setup_output: Option<String>,
+    /// What the user said to the agent too late. The next run gets it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unread_messages: Vec<String>,
     pub overlaps: Vec<Overlap>,
     /// The paths that the user has approved changing, as `(rule that asked for approval, path)`.
     pub approved_paths: Vec<(String, RelPath)>,

@@ -114,6 +114,12 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         run.start.carried_change_digest = briefing.change.as_ref().map(|change| change.digest());
     })?;
 
+    let runs = job.store.runs(job.task.key)?;
+    let previous = runs.iter().rfind(|run| run.key != job.key && run.had_workspace());
+    for text in previous.iter().flat_map(|run| &run.observed.unread_messages) {
+        session.holds().messages().add_from_user(text)?;
+    }
+
     let env = session.env().clone();
     let prepare = |briefing: &Briefing, sandbox: &dyn SessionSandbox| {
         let commands = launch::prepare(job, briefing, sandbox, credential.as_ref())?;
@@ -178,8 +184,12 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         SandboxLocation::Local(local) => Some((local.processes.mounts.clone(), local.filter.take_missing_programs())),
         SandboxLocation::Remote(_) => None,
     };
-    if session.holds().messages().has_any_from_user() {
-        job.record_run_note("it ended before its agent got your last message".into());
+    let unread_messages = session.holds().messages().unread_from_user();
+    if !unread_messages.is_empty() {
+        job.record_run_note("it ended before its agent got your last message, which is kept for the next run".into());
+        if let Err(error) = job.record_progress([], |run| run.observed.unread_messages = unread_messages) {
+            tracing::error!("cannot keep the unread messages: {}", error.chain());
+        }
     }
     let live_apply = session.live_worker.take();
     let EndedSession { overlay, services, files_saved } = session.end();

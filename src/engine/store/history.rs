@@ -28,9 +28,9 @@ pub struct HistoryEntry {
 /// Returns the SQL condition that a run contains the word in the numbered `parameter`: in its task's id, project, role,
 /// agent or goal, in its outcome, in a command or a changed path, or in a prompt or a reply.
 ///
-/// The state of the change is searched too, and a branched change is found as `applied`. What an agent adds to a prompt is
-/// left out, because it is much the same in every run. The column `contract` holds the `TaskSpec`, and `proposed`
-/// holds the run's change.
+/// The state of the change is searched too, and a branched change is found as `applied`. Whatever is much the same in every
+/// run is left out: a brief, what an agent adds to a prompt, and an agent's commands other than its model's tool calls.
+/// The column `contract` holds the `TaskSpec`, and `proposed` holds the run's change.
 fn has_word(parameter: usize) -> String {
     format!(
         " AND (instr(lower(concat_ws(' ', id, project, contract ->> 'role', contract ->> 'agent', contract ->> 'goal',
@@ -40,8 +40,10 @@ fn has_word(parameter: usize) -> String {
                 WHERE run = runs.key AND instr(lower(value ->> 'path'), ?{parameter}))
             OR EXISTS (SELECT 1 FROM events WHERE run = runs.key AND CASE
                 WHEN kind = 'command' THEN instr(lower(body ->> 'argv'), ?{parameter})
+                    AND NOT EXISTS (SELECT 1 FROM events WHERE run = runs.key AND kind = 'model-call')
+                WHEN kind = 'tool-call' THEN instr(lower(body ->> 'input'), ?{parameter})
                 WHEN kind IN ('model-call', 'said') THEN instr(lower(body ->> 'text'), ?{parameter})
-                WHEN kind = 'prompt' THEN body ->> 'role' = 'user'
+                WHEN kind = 'prompt' THEN body ->> 'role' = 'user' AND contract ->> 'interactive'
                     AND instr(lower(typed_text(body ->> 'text')), ?{parameter}) END))"
     )
 }

@@ -158,8 +158,9 @@ impl LiveSync {
         is_automatic: bool,
     ) -> Result<String> {
         let start = run.start.commit.clone().map(|commit| Checkout { commit, branch: run.start.branch.clone() });
-        let head_move = match start.zip(project.checkout.clone()) {
-            Some((from, to)) if from != to && self.sandbox.is_idle_at(&from)? => Some((from, to)),
+        let users_move = start.zip(project.checkout.clone()).filter(|(from, to)| from != to);
+        let head_move = match users_move.clone() {
+            Some((from, to)) if self.sandbox.is_idle_at(&from)? => Some((from, to)),
             _ => None,
         };
         if incoming.files.is_empty() && head_move.is_none() {
@@ -199,6 +200,8 @@ impl LiveSync {
                     job.record_run_note(format!("git's HEAD in the sandbox could not follow yours: {}", error.message))
                 }
             }
+        } else if users_move.is_some() {
+            summary += "; its HEAD stays where it is, because the agent has used git there";
         }
         Ok(summary)
     }

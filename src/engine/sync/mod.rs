@@ -26,6 +26,8 @@ pub fn require_live<'a>(task: &Task, run: Option<&'a Run>) -> Result<&'a Run> {
         Some(run) if run.is_live() && run.ending().is_none() => {
             Err(Error::refused(format!("{} is still starting", task.id)).hint("try again in a moment"))
         }
+        Some(run) if run.is_live() => Err(Error::refused(format!("the agent of {} has finished", task.id))
+            .hint(format!("after its checks, `checkrein retry {}` goes on from its work", task.id))),
         _ => {
             let name = run.map_or(task.id.clone(), |run| task.run_id(run.number));
             Err(Error::refused(format!("{name} has no live sandbox"))

@@ -15,6 +15,7 @@ use crate::workspace::git::history::GitHistory;
 use crate::workspace::git::quarantine::Quarantine;
 use crate::workspace::git::{operation, reflog};
 use crate::workspace::project::Project;
+use crate::workspace::sync::git::SYNC_MESSAGE;
 use crate::workspace::tree::{EntryKind, FileTree};
 
 const MAX_COMMITS: usize = 1000;
@@ -102,6 +103,9 @@ impl HistoryReader<'_> {
         let mut left_behind = self.written_files(&dot_git.join("refs/tags"))?;
         let mut branches = self.written_files(&dot_git.join("refs/heads"))?;
         branches.retain(|(_, id)| ![head, self.start].contains(&id.trim()));
+        // A sync writes the branch that the user is on, and the user has that commit already.
+        let synced: Vec<_> = reflog::entries(&log).filter(|entry| entry.action == SYNC_MESSAGE).collect();
+        branches.retain(|(_, id)| !synced.iter().any(|entry| entry.new == id.trim()));
 
         if heads != [self.start] || !branches.is_empty() {
             let quarantine = self.quarantine(&dot_git)?;

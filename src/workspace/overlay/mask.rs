@@ -3,6 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
+use std::path::Path;
+
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::domain::path::RelPath;
 use crate::workspace::base::shared::{SharedKind, SharedPath};
@@ -13,7 +16,7 @@ use crate::workspace::tree::{EntryKind, FileTree};
 const MAX_ENTRIES_SEARCHED: usize = 5000;
 
 /// The parent directories of shared paths, each with the entries that it had when the mask was written. An entry that
-/// the host adds to one of them later has no whiteout, so the sandbox sees it.
+/// the host adds to one of them later has no whiteout, so the sandbox sees it unless a [`MaskUpdater`] runs.
 pub type UnmaskedDirectories = BTreeMap<RelPath, BTreeSet<RelPath>>;
 
 /// Writes the whiteouts into the empty directory `mask`.
@@ -39,6 +42,33 @@ pub fn write(
         mask.white_out(&path)?;
     }
     Ok(unmasked)
+}
+
+/// Adds a whiteout for each entry that the host creates beside a shared path, until it is dropped.
+pub struct MaskUpdater {
+    _watcher: RecommendedWatcher,
+}
+
+impl MaskUpdater {
+    pub fn start(mask: FileTree, root: &Path, unmasked: &UnmaskedDirectories) -> notify::Result<Self> {
+        let known = unmasked.clone();
+        let real_root = root.to_owned();
+        let hide = move |event: notify::Result<notify::Event>| {
+            for path in event.iter().flat_map(|event| &event.paths).flat_map(|path| path.strip_prefix(&real_root)) {
+                let path = RelPath::new(path.as_os_str().as_encoded_bytes());
+                if !path.is_root() && known.get(&path.parent()).is_some_and(|names| !names.contains(&path)) {
+                    // The whiteout exists already if a file with this name has come and gone before.
+                    let _ = mask.white_out(&path);
+                }
+            }
+        };
+        let config = Config::default().with_event_kinds(EventKindMask::CREATE | EventKindMask::MODIFY_NAME);
+        let mut watcher = RecommendedWatcher::new(hide, config)?;
+        for directory in unmasked.keys() {
+            watcher.watch(&root.join(directory.as_path()), RecursiveMode::NonRecursive)?;
+        }
+        Ok(Self { _watcher: watcher })
+    }
 }
 
 /// Returns the paths inside `shared` that the role hides. Builds often copy a `.env` into their output.

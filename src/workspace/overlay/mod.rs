@@ -28,7 +28,7 @@ use crate::domain::change::Change;
 use crate::domain::path::RelPath;
 use crate::error::{ErrorContext, Result};
 use crate::os::cancel::CancelToken;
-use mask::UnmaskedDirectories;
+use mask::{MaskUpdater, UnmaskedDirectories};
 
 /// The directories from which an overlay is mounted.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -168,6 +168,15 @@ impl Overlay {
             io::Result::Ok(Self { layers, real, created_at, shared, unmasked_directories: unmasked, strategy })
         };
         create().cannot("prepare the workspace")
+    }
+
+    /// Keeps the files that the host creates from now on out of the sandbox. Returns `None` if none could get in.
+    pub fn keep_masked(&self, project: &Project) -> io::Result<Option<MaskUpdater>> {
+        if self.unmasked_directories.is_empty() {
+            return Ok(None);
+        }
+        let mask = FileTree::open(&self.layers.upper.with_file_name("mask"))?;
+        MaskUpdater::start(mask, &project.root, &self.unmasked_directories).map(Some).map_err(io::Error::other)
     }
 
     /// Returns a classifier for the paths that the running sandbox writes.

@@ -8,6 +8,9 @@ use crate::workspace::base::Base;
 use crate::workspace::git::{operation, reflog};
 use crate::workspace::tree::FileTree;
 
+/// The message of a sync's entry in the log of HEAD.
+pub const SYNC_MESSAGE: &str = "sync: from the project";
+
 /// What a work tree has checked out.
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Checkout {
@@ -50,7 +53,7 @@ impl SandboxGit<'_> {
         let log = git_path("logs/HEAD");
         if self.0.metadata(&log)?.is_some() {
             let now = jiff::Timestamp::now().as_second();
-            let entry = format!("{} {} checkrein <> {now} +0000\tsync: from the project\n", from.commit, to.commit);
+            let entry = format!("{} {} checkrein <> {now} +0000\t{SYNC_MESSAGE}\n", from.commit, to.commit);
             self.replace(&log, self.0.open_file(&log)?.chain(entry.as_bytes()))?;
         }
         Ok(())

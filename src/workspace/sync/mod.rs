@@ -30,7 +30,8 @@ pub fn incoming_change(
         project.cancel.check()?;
         let old = reference.file(path).map_or_else(|| base.version(path), |file| file.new);
         let new = current.version(path);
-        if old == new || base.is_within_shared(path) {
+        let is_ignored = new.is_some() && !current.is_source(path);
+        if old == new || is_ignored || base.is_within_shared(path) {
             return Ok(None);
         }
         // A snapshot also lacks the files that are hidden, shared or unreadable. Those have not been deleted.

@@ -46,8 +46,10 @@ fn a_task_is_taken_over_and_handed_back(world: &World) {
     world.checkrein(&[&["add", "--id", "work"], &flags[..]].concat());
     eventually(|| ensure(world.try_checkrein(&["diff", "work"]).stdout.contains("made"), "the first edit"));
 
+    world.checkrein(&["say", "work", "Mind the walrus"]);
     let mut terminal = Terminal::checkrein(world, &["open", "--continue", "work"]);
-    terminal.see("given [--tui --continue").press("head -1 ~/.history; touch more; ls -m m*\r");
+    terminal.see("given [--tui --continue").press("checkrein agent messages\r").see("Mind the walrus");
+    terminal.press("head -1 ~/.history; touch more; ls -m m*\r");
     assert_eq!(terminal.see("--print").see("made, more").press("exit\r").see("work.2: verified").exit_code(), 0);
     assert_eq!(world.state_of("work"), "review");
 

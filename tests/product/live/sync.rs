@@ -12,6 +12,7 @@ as_root_and_as_user!(
     a_branch_gets_only_the_agents_lines,
     a_conflict_is_resolved_as_for_an_apply,
     hidden_and_ignored_files_stay_as_they_are,
+    a_file_beside_shared_build_output_waits_for_a_sync,
     renames_links_and_modes_arrive,
     a_waiting_agent_syncs_by_itself,
     a_headless_run_is_synced_and_verified_on_the_new_files,
@@ -68,7 +69,7 @@ fn a_pull_moves_the_sandboxs_head_and_stays_out_of_the_change(world: &World) {
 
     // The agent has a commit of its own now, so git stays where it is.
     world.shell("touch later.txt; git add later.txt; git commit -qm Later");
-    assert!(!world.checkrein(&SYNC).contains("HEAD"));
+    assert_contains(world.checkrein(&SYNC), "its HEAD stays where it is");
     let run = leave_session(world);
     assert_eq!((text(&run["verdict"]), &run["merged"], &run["notes"]), ("verified", &json!([]), &json!([])), "{run:#}");
     assert_eq!(changed_paths(&run), ["made.txt", "src/app.txt"]);
@@ -134,6 +135,30 @@ fn hidden_and_ignored_files_stay_as_they_are(world: &World) {
     // The agent's file was part of its change before the user ignored it, and the protected file is not its edit.
     let run = leave_session(world);
     assert_eq!((changed_paths(&run), text(&run["verdict"])), (vec!["result.out"], "unchecked"));
+}
+
+fn a_file_beside_shared_build_output_waits_for_a_sync(world: &World) {
+    world.shell(
+        "mkdir node_modules; touch node_modules/library; echo node_modules >> .gitignore; git commit -qam Ignore",
+    );
+    open_session(world, "");
+    world.shell("echo secret > .env.qa; echo mine > draft; mv draft new.txt; echo one > later");
+    let mask = world.shell("echo $CHECKREIN_HOME/state/workspaces/*/*/mask");
+    eventually(|| ensure(std::path::Path::new(mask.trim()).join("later").exists(), "the last file to be hidden"));
+    assert_eq!(run_in_session(world, "ls -A | xargs"), ".checkrein .git .gitignore node_modules notes.txt src\n");
+    assert_contains(world.checkrein(&SYNC), "2 files changed in its sandbox");
+    assert_eq!(run_in_session(world, "cat new.txt later .env.qa 2>/dev/null; true"), "mine\none\n");
+
+    // A file that the user now ignores is no longer copied, and a branch that a sync has made is not the agent's.
+    world.shell(
+        "echo later >> .git/info/exclude; echo two > later; git switch -qc feature; git commit -qm Aside --allow-empty",
+    );
+    world.checkrein(&SYNC);
+    world.shell("git switch -q main");
+    world.checkrein(&SYNC);
+    assert_eq!(run_in_session(world, "cat later"), "one\n");
+    let run = leave_session(world);
+    assert_eq!((&run["files"], &run["notes"]), (&json!([]), &json!([])));
 }
 
 fn renames_links_and_modes_arrive(world: &World) {

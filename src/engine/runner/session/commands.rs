@@ -85,11 +85,11 @@ impl SandboxSession<'_> {
 
     fn close_port(&self, port: u16) -> Result<RunReply> {
         if !self.sandbox.close_published(port) {
-            return Err(Error::refused(format!("its port {port} is not published")));
+            return Err(Error::refused(format!("port {port} of {} is not published", self.job.task.id)));
         }
         self.job.update_with_events([Event::Port { port, host_port: None }], |run| {
             run.set_published(run.published_ports().iter().filter(|other| other.port != port).copied().collect());
         })?;
-        Ok(RunReply::Done(format!("its port {port} takes no more connections from the host")))
+        Ok(RunReply::Done(format!("port {port} of {} takes no more connections from the host", self.job.task.id)))
     }
 }

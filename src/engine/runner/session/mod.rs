@@ -32,6 +32,7 @@ use crate::gateway::holds::ModelHolds;
 use crate::sandbox::{CommandEnd, CommandStdio, InitEvent, SandboxCommand};
 use crate::terminal::live::LiveScreen;
 use crate::workspace::overlay::Overlay;
+use crate::workspace::overlay::mask::MaskUpdater;
 
 const SANDBOX_GONE: &str = "something other than checkrein killed the sandbox";
 
@@ -40,6 +41,8 @@ pub struct SandboxSession<'a> {
     job: &'a Job,
     pub sandbox: Rc<dyn SessionSandbox>,
     overlay: Overlay,
+    /// Only the agent's sandbox has one. The checks are run again if the host has added a file meanwhile.
+    _mask_updater: Option<MaskUpdater>,
     gates: Gates<'a>,
     pub grants: SharedGrants,
     /// The terminal's screen. Only the agent's sandbox has one.
@@ -105,7 +108,12 @@ impl<'a> SandboxSession<'a> {
         for port in ports {
             sandbox.grant_port(port).cannot(format_args!("open the host's port {port} inside"))?;
         }
+        let mut mask_updater = None;
         if may_ask {
+            match overlay.keep_masked(&job.project) {
+                Ok(updater) => mask_updater = updater,
+                Err(error) => job.record_run_note(format!("it may see files that you create while it runs: {error}")),
+            }
             let mut published = Vec::new();
             for port in &job.task.role.network.publish {
                 published.push(sandbox.publish(*port, 0).cannot(format_args!("publish port {port}"))?);
@@ -122,6 +130,7 @@ impl<'a> SandboxSession<'a> {
             gates: Gates::new(job, grants.clone(), sandbox.clone()),
             sandbox,
             overlay,
+            _mask_updater: mask_updater,
             grants,
             screen,
             monitor: None,
