@@ -1,5 +1,6 @@
 //! Runs checks on one tree, in a fresh sandbox that has nothing else from the agent.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,6 +30,9 @@ use crate::workspace::base::Base;
 use crate::workspace::base::shared::SharedKind;
 use crate::workspace::overlay::rewrites;
 use crate::workspace::tree::FileTree;
+
+/// The longest time for which the kernel gives files the same timestamp.
+const FILE_TIME_RESOLUTION: Duration = Duration::from_millis(10);
 
 /// The most times that the checks run while shared paths keep changing on the host. The last time, the build
 /// directories are empty.
@@ -202,6 +206,11 @@ fn run_checks(
             Some(_) => break,
             None => {}
         }
+        if let Some(remote) = session.sandbox.remote() {
+            // A report counts if its copy here was written during the check, so any older one must arrive first.
+            remote.files.fetch_results(report_patterns(check, None))?;
+            std::thread::sleep(FILE_TIME_RESOLUTION);
+        }
         let collector = ReportCollector::start(&job.checks_directory(), number).cannot("prepare for test results")?;
         run.checks.push(execute(job, session, check, Some((collector, &written)))?);
         if checks[number..].iter().any(|later| !later.optional) {
@@ -273,11 +282,7 @@ fn run_command(
     let (output, parser) = capture.finish_with_parser();
     let programs = session.sandbox.programs_of_check();
     if let Some(remote) = session.sandbox.remote() {
-        // A report that this command has left must not look new to a later check, so those of all checks are fetched.
-        let checks = job.current_spec()?.checks;
-        let reports = checks.iter().chain([check]).filter_map(|check| check.report.as_deref());
-        let reports = reports.chain(test_runners::usual_reports(programs.as_ref()));
-        remote.files.fetch_results(reports.map(String::from).collect())?;
+        remote.files.fetch_results(report_patterns(check, programs.as_ref()))?;
     }
     let printed = parser.map(OutputParser::finish).unwrap_or_default();
     let has_go_output = printed.go.is_some();
@@ -296,6 +301,11 @@ fn run_command(
         && exit_code.is_some_and(|code| code != 0)
         && test_runners::may_have_caused_failure(report.as_ref(), has_go_output, &output);
     Ok(CheckEnd { exit_code, failure, millis, output, report, may_be_caused_by_collection })
+}
+
+/// Returns the patterns of the files in which `check` may report, if it has started `programs`.
+fn report_patterns(check: &Check, programs: Option<&BTreeSet<String>>) -> Vec<String> {
+    check.report.as_deref().or(test_runners::usual_reports(programs)).map(String::from).into_iter().collect()
 }
 
 /// How a check's command ended.

@@ -111,6 +111,16 @@ impl LivePathClassifier {
         }
     }
 
+    /// Returns a classifier without the cache, for a walk that keeps the rules of each directory itself.
+    pub fn for_walk(&self) -> PathClassifier<'_> {
+        PathClassifier {
+            base: &self.base,
+            upper: &self.upper,
+            is_copy: self.is_copy,
+            global_ignores: &self.global_ignores,
+        }
+    }
+
     /// Returns whether a write to `path` would stay out of the change.
     pub fn is_scratch(&mut self, path: &RelPath) -> bool {
         if self.base.is_source(path) {

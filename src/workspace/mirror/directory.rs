@@ -18,7 +18,7 @@ use crate::workspace::remove::remove_tree;
 use crate::workspace::tree::{EntryKind, FileMetadata, FileTime, FileTree, fd_path};
 
 /// A directory with a longer path is not entered. A change cannot hold such a path anyway.
-const MAX_DIRECTORY_PATH_BYTES: usize = 3000;
+const MAX_DIRECTORY_PATH_BYTES: usize = 2100;
 /// A file that changed this recently may change again without getting another timestamp.
 const SETTLING_SECONDS: i64 = 2;
 

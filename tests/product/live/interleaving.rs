@@ -23,10 +23,13 @@ struct Simulation<'a> {
     sandbox: Slots,
     /// The sandbox without the agent's unapplied edits.
     reference: Slots,
-    /// For each apply, the slots that it wrote, with their old and new values.
-    applies: Vec<Vec<(usize, Option<String>, Option<String>)>>,
+    /// For each apply, the slots that it wrote.
+    applies: Vec<Vec<SlotWrite>>,
     log: Vec<String>,
 }
+
+/// The number of a slot, with its old and its new value.
+type SlotWrite = (usize, Option<String>, Option<String>);
 
 fn no_edit_is_lost_or_given_to_the_wrong_side(world: &World) {
     let steps: u32 = std::env::var("CHECKREIN_TEST_CASES").map_or(60, |cases| cases.parse().unwrap());

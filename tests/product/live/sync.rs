@@ -147,7 +147,7 @@ fn a_file_beside_shared_build_output_waits_for_a_sync(world: &World) {
     eventually(|| ensure(std::path::Path::new(mask.trim()).join("later").exists(), "the last file to be hidden"));
     assert_eq!(run_in_session(world, "ls -A | xargs"), ".checkrein .git .gitignore node_modules notes.txt src\n");
     assert_contains(world.checkrein(&SYNC), "2 files changed in its sandbox");
-    assert_eq!(run_in_session(world, "cat new.txt later .env.qa 2>/dev/null; true"), "mine\none\n");
+    assert_eq!(run_in_session(world, "cat new.txt later .env.qa 2>/dev/null || true"), "mine\none\n");
 
     // A file that the user now ignores is no longer copied, and a branch that a sync has made is not the agent's.
     world.shell(

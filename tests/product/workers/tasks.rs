@@ -37,6 +37,9 @@ fn tests_are_compared_and_reported_as_they_are_here(world: &World) {
     world.add_file("reports", &format!("on = 'box'\n{check}{check}name = 'again'"), "touch made");
     let checks = &world.wait("reports")["checks"];
     assert_eq!((&checks[0]["tests"]["passed"], &checks[1]["tests"]["passed"]), (&json!(1), &json!(1)), "{checks:#}");
+    let forged = "[[check]]\nrun = 'true'\nreport = 'out.xml'";
+    world.add_file("forged", &format!("on = 'box'\n{forged}"), &format!("{report}; cp build/out.xml ."));
+    assert_contains(text(&world.wait("forged")["held_back"]), "it wrote no file that matches out.xml");
     let formatted = world.run("formatted", &on_box(&["--check", "echo other > src/app.txt"]), "touch made");
     assert_contains(text(&formatted["reason"]), "rewrote src/app.txt");
 }

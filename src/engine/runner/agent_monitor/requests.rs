@@ -103,6 +103,10 @@ impl AgentMonitor<'_> {
         if let Some(objection) = rounds::objection_to_report(self.job, &report)? {
             return Ok(RunnerReply::Refused(objection.into()));
         }
+        // If the runner dies later, the report must be judged on the files that it is about.
+        if let Err(error) = self.job.worker.fetch_agents_files() {
+            return Ok(RunnerReply::Refused(error.one_line()));
+        }
         self.job.update_with_events([Event::Report { report: report.clone() }], |run| run.record_report(report))?;
         Ok(RunnerReply::Recorded)
     }

@@ -90,7 +90,8 @@ impl WorkerSandbox {
                 SandboxDirectory::Upper => {
                     // The runner has refused any pattern that cannot be parsed.
                     let patterns = fetch.patterns.iter().flat_map(|pattern| DeliverPattern::parse(pattern)).collect();
-                    let mut written = WrittenFiles { classifier: self.classifier()?, patterns, known };
+                    let classifier = self.classifier()?;
+                    let mut written = WrittenFiles::new(classifier.for_walk(), patterns, known);
                     copy.send(stream, |path, kind| written.select(path, kind))
                         .map(|sent| known.extend(sent.into_keys()))
                 }

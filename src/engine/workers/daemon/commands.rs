@@ -74,7 +74,10 @@ impl Commands {
             None => sandbox.run(command, streams),
         };
         let started = match stdio {
-            RemoteStdio::Terminal => Ok(start(CommandStdio::Terminal)),
+            RemoteStdio::Terminal => {
+                start(CommandStdio::Terminal);
+                Ok(())
+            }
             RemoteStdio::Output { log_path } => {
                 let pipe = self.open_pipe(channel, log_path.as_deref()).cannot("pass on its output");
                 pipe.map(|pipe| start(CommandStdio::Output(pipe.as_fd())))

@@ -335,11 +335,17 @@ impl WorkerSandbox {
         let listener = UnixListener::from_std(listener)?;
         let request = WorkerRequest { sandbox: self.local.facts().id, service: RunnerService::AgentSocket };
         let link = self.link.clone();
+        let event_writer = self.event_writer.clone();
         runtime.spawn(async move {
             let permits = Arc::new(tokio::sync::Semaphore::new(MAX_CONNECTIONS));
             while let (Ok(permit), Ok((client, _))) = (permits.clone().acquire_owned().await, listener.accept().await) {
                 let link = link.clone();
-                tokio::spawn(async move { forward(&link, request, client).await.map(|()| drop(permit)) });
+                let event_writer = event_writer.clone();
+                tokio::spawn(async move {
+                    // The answer may depend on what has just happened, such as a denial. This cannot fail.
+                    let _ = tokio::task::spawn_blocking(move || event_writer.flush()).await;
+                    forward(&link, request, client).await.map(|()| drop(permit))
+                });
             }
         });
         Ok(())

@@ -68,7 +68,10 @@ async fn pass_on_input(
         let may_have_resized = async {
             match &mut changes {
                 Some(changes) => changes.changed().await.map_err(io::Error::other),
-                None => Ok(tokio::time::sleep(SIZE_POLL_INTERVAL).await),
+                None => {
+                    tokio::time::sleep(SIZE_POLL_INTERVAL).await;
+                    Ok(())
+                }
             }
         };
         tokio::select! {
