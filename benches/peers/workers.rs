@@ -17,7 +17,7 @@ pub fn over_ssh(bench: &Bench) {
     fill(world, 20 * bench.scale);
     let worker = SshWorker::start(world, "/usr/bin");
     let ssh = |more: &[&'static str]| {
-        let start = ["/bin/sh", "-c", "exec ssh \"$@\"", "sh"].into_iter();
+        let start = ["/bin/sh", "-c", "stty raw -echo 2>/dev/null; exec ssh \"$@\"", "sh"].into_iter();
         start.chain(worker.arguments.iter().map(String::as_str)).chain(more.iter().copied()).collect::<Vec<_>>()
     };
     // The first run copies the binary and the project.
@@ -28,8 +28,7 @@ pub fn over_ssh(bench: &Bench) {
     let script = "echo ready; exec cat";
     world.add("echo", &["--on", "box"], script);
     world.wait_for_log("echo", "ready");
-    let mut terminals =
-        [Terminal::checkrein(world, &["attach", "echo"]), Terminal::start(world, &ssh(&["-t", script]))];
+    let mut terminals = [Terminal::checkrein(world, &["attach", "echo"]), Terminal::start(world, &ssh(&[script]))];
     for terminal in &mut terminals {
         terminal.see("ready");
     }

@@ -42,11 +42,18 @@ pub fn kill_all() -> Result<()> {
 pub fn set_paused(context: &CommandContext, name: &str, paused: bool) -> Result<()> {
     let target = context.target(name)?;
     context.engine.set_paused(&target, paused)?;
+    if paused && let Some(warning) = controls()?.unreached_by_pause(target.run.as_ref().map(|run| run.key)) {
+        output::warning(warning);
+    }
     output::line(format_args!("{} {}", if paused { "paused" } else { "resumed" }, target.name()))
 }
 
 pub fn pause_all() -> Result<()> {
-    controls()?.pause_all()?;
+    let controls = controls()?;
+    controls.pause_all()?;
+    if let Some(warning) = controls.unreached_by_pause(None) {
+        output::warning(warning);
+    }
     output::line("paused every run. Nothing starts until `checkrein resume --all`")
 }
 

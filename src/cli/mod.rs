@@ -188,11 +188,12 @@ fn dispatch(Arguments { project, command }: Arguments) -> Result<ExitCode> {
         Command::Agent(command) => return agent::run(command),
         Command::Agents { json } => agents::agents(project.as_deref(), json),
         Command::Login(arguments) => login::login(project.as_deref(), arguments),
-        Command::Retry { target, message, fresh, feedback, json } => {
+        Command::Retry { target, message, fresh, feedback, on, json } => {
             let options = RetryOptions {
                 message,
                 is_fresh: fresh,
                 with_feedback: feedback,
+                on,
                 may_prompt: output::can_ask(),
                 ..RetryOptions::default()
             };

@@ -19,7 +19,7 @@ pub fn verify(context: &CommandContext, arguments: &VerifyArguments) -> Result<E
     let task = &target.task;
     let replacement = read_replacement(engine, task, arguments)?;
     let mut progress = output::ProgressPrinter::default();
-    let finished = match engine.verify(&target, replacement.as_ref())? {
+    let finished = match engine.verify(&target, replacement.as_ref(), arguments.on.as_deref())? {
         Some(handle) => Some(engine.wait_for(handle, |run| run::print_activity(run, &mut progress))?),
         None => {
             output::notice(format_args!("the checks of {} are replaced, and count from its next verdict", task.id));

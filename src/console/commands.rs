@@ -164,7 +164,7 @@ fn execute(engine: &Engine, command: EngineCommand, messages: &MessageSender) ->
         EngineCommand::PauseAll => engine.controls().pause_all(),
         EngineCommand::Shutdown => engine.controls().shut_down(),
         EngineCommand::Undo(target) => engine.undo(&target).map(drop),
-        EngineCommand::Verify(target) => engine.verify(&target, None).map(drop),
+        EngineCommand::Verify(target) => engine.verify(&target, None, None).map(drop),
         EngineCommand::Discard(target) => engine.discard(&target),
         EngineCommand::Retry(target, options) => return engine.retry(&target, options, &|_| false),
         EngineCommand::Resolve(action_id, happened) => {

@@ -212,6 +212,8 @@ pub fn finding_lines(run: &Run) -> Vec<SummaryLine> {
             "this verdict was reached"
         } else if run.is_live() {
             "it runs"
+        } else if !run.had_workspace() {
+            "it was to run"
         } else {
             "it ran"
         };

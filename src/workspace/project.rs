@@ -16,6 +16,8 @@ pub struct Project {
     /// The role's rules for which files are visible and writable.
     pub policy: FilePolicy,
     pub submitter: Submitter,
+    /// Whether the task's sandboxes are on another machine.
+    pub is_for_worker: bool,
     /// Stops long work on the project when the run is killed.
     pub cancel: CancelToken,
     /// The directory that holds the project's bases. All runs whose roles show the same files use the same directory.
@@ -33,6 +35,7 @@ impl Project {
             root: task.project.clone(),
             policy,
             submitter: task.submitter.clone(),
+            is_for_worker: task.spec.on.is_some(),
             cancel: CancelToken::default(),
             bases,
         })

@@ -105,9 +105,7 @@ fn a_pending_pod_says_why(world: &World) {
 
     // The API server must accept the built-in template, although this node cannot run it.
     world.write_config("pod.yaml", include_str!("../../deploy/kubernetes/pod.yaml"));
-    world.add("built-in", &ON, "true");
-    world.wait_until_waiting_for("built-in", "its pod: ContainerCreating");
-    world.checkrein(&["kill", "built-in"]);
+    assert_contains(text(&world.run("built-in", &ON, "true")["reason"]), "does not support user namespaces");
     cluster.wait_until_no_job_is_left();
 }
 

@@ -78,6 +78,9 @@ pub struct VerifyArguments {
     /// Take the project's current setup, services and checks, also for an agent that is still working
     #[arg(long)]
     pub refresh: bool,
+    /// Move the task to this worker first, or to this machine with `local`
+    #[arg(long, value_name = "WORKER")]
+    pub on: Option<String>,
     /// Print the task as `show --json` does
     #[arg(long)]
     pub json: bool,

@@ -298,6 +298,9 @@ pub enum Command {
         /// Give the agent the unresolved comments and the failed CI jobs of the task's pull request
         #[arg(long, conflicts_with = "fresh")]
         feedback: bool,
+        /// Move the task to this worker, or to this machine with `local`
+        #[arg(long, value_name = "WORKER")]
+        on: Option<String>,
         /// Print the task as `list --json` does
         #[arg(long)]
         json: bool,

@@ -17,7 +17,7 @@ pub fn doctor(fix: bool, worker: Option<&str>, json: bool) -> Result<ExitCode> {
         offer_rescue(&paths)?;
     }
     let mut report = match worker {
-        Some(name) => doctor::examine_worker(&paths, name)?,
+        Some(name) => doctor::examine_worker(&paths, name, |what| output::notice(format_args!("waiting for {what}")))?,
         None => doctor::examine(&paths),
     };
     if fix

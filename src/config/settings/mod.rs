@@ -175,6 +175,11 @@ impl Settings {
         })
     }
 
+    /// Checks the name in `--on`, and returns it unless it stands for this machine.
+    pub fn chosen_worker(&self, name: &str) -> Result<Option<String>> {
+        if name == workers::LOCAL { Ok(None) } else { self.worker(name).map(|_| Some(name.into())) }
+    }
+
     pub fn worker(&self, name: &str) -> Result<&Worker> {
         self.workers.get(name).ok_or_else(|| {
             let names: Vec<_> = self.workers.keys().map(String::as_str).chain([workers::LOCAL]).collect();

@@ -88,7 +88,7 @@ impl WorkerTable {
             let is_usable = dir.starts_with('/') || (dir.starts_with("~/") && self.ssh.is_some());
             if !is_usable || dir.trim_matches(['~', '/']).is_empty() {
                 return Err(Error::usage(format!("\"{dir}\" cannot be the worker's directory"))
-                    .hint(format!("give a directory of its own, such as \"{default_dir}\"")));
+                    .hint(format!("give the full path of a directory of its own, such as \"{default_dir}\"")));
             }
             values::argument("dir", dir)
         })?;

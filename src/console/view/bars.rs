@@ -1,5 +1,7 @@
 //! Draws the lines above and below the view: the header, a banner, the tour's hint and the footer.
 
+use std::collections::BTreeSet;
+
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
@@ -23,7 +25,14 @@ pub(super) fn draw(canvas: &mut Canvas<'_, '_>) {
     let banner = |text: &str| [Line::styled(wrap::fit(&format!(" {text}"), width), theme.banner)];
     match state.mode {
         ConsoleMode::KillSwitch(_) => {
-            canvas.draw_lines(Rect { height: 1, ..state.area }, banner("FROZEN  Every run is suspended."))
+            let runs = state.board.tasks.iter().filter_map(|status| status.runs.last());
+            let cut_off = runs.filter(|run| run.worker_wait().is_some()).filter_map(|run| run.worker.as_deref());
+            let workers = Vec::from_iter(cut_off.collect::<BTreeSet<_>>()).join(", ");
+            let except = if workers.is_empty() { workers } else { format!(", except on {workers}: out of contact") };
+            canvas.draw_lines(
+                Rect { height: 1, ..state.area },
+                banner(&format!("FROZEN  Every run is suspended{except}.")),
+            )
         }
         _ => draw_header(canvas),
     }

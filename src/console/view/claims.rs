@@ -85,7 +85,7 @@ fn worker_lines(state: &ConsoleState, queue: &QueueSnapshot, width: usize, theme
             Some(what) => {
                 (format!("{} of {} waiting for {what}", waits.len(), text::count(runs.len(), "run")), theme.doubt)
             }
-            None if runs.is_empty() => ("idle".into(), theme.faint),
+            None if runs.is_empty() => ("no runs, so not connected".into(), theme.faint),
             None => (format!("connected, with {}", text::count(runs.len(), "run")), Style::new()),
         };
         lines.push(table_row(

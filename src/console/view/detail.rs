@@ -371,6 +371,7 @@ fn title(state: &ConsoleState, TaskStatus { task, runs, .. }: &TaskStatus) -> St
         parts.push(agent.clone());
     }
     parts.push(task.role.name.clone());
+    parts.extend(run.map_or(&task.spec.on, |run| &run.worker).iter().map(|worker| format!("on {worker}")));
     if let Some(run) = run {
         parts.push(text::elapsed(run.started_at, run.ended_at().unwrap_or(state.now)));
         if let Some(usage) = run.usage {

@@ -97,8 +97,13 @@ impl Engine {
 
     /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if they were
     /// replaced but cannot run now.
-    pub fn verify(&self, target: &Target, replacement: Option<&ChecksReplacement>) -> Result<Option<OperationHandle>> {
-        verify::request::verify(self, target, replacement)
+    pub fn verify(
+        &self,
+        target: &Target,
+        replacement: Option<&ChecksReplacement>,
+        on: Option<&str>,
+    ) -> Result<Option<OperationHandle>> {
+        verify::request::verify(self, target, replacement, on)
     }
 
     /// Requests that the last apply be taken back.

@@ -1,8 +1,11 @@
 //! The switches that act on all runs at once.
 
 use crate::config::paths::Paths;
+use crate::domain::run::RunKey;
 use crate::engine::control::{kill, pause, scheduler};
+use crate::engine::ipc::live::LiveDirectory;
 use crate::engine::ipc::switches::Switches;
+use crate::engine::workers;
 use crate::error::Result;
 use crate::policy::queue::admission::AdmissionState;
 
@@ -25,6 +28,12 @@ impl Controls {
     /// Pauses every run, and admission too.
     pub fn pause_all(&self) -> Result<()> {
         pause::pause_all(&self.paths)
+    }
+
+    /// Returns a warning if a pause cannot reach the worker of `run`, or that of any run.
+    pub fn unreached_by_pause(&self, run: Option<RunKey>) -> Option<String> {
+        let runs = run.map_or_else(|| LiveDirectory::all(&self.paths), |run| vec![LiveDirectory::of(&self.paths, run)]);
+        workers::kill::unreached_by_pause(&runs)
     }
 
     /// Undoes every pause, the kill switch's stop of admission, and a shutdown.

@@ -282,7 +282,8 @@ fn sandbox_key(QueuedChange { task, .. }: &QueuedChange) -> Digest {
     // Known failures are allowed only in the checks of the task that has the sandbox.
     let excused_checks = (spec.known_failures == KnownFailures::Allow).then_some(&spec.checks);
     let own_key = depends_on_task.then_some(task.key);
-    let key = json!([task.role, task.submitter.env, spec.dir, spec.setup, spec.services, excused_checks, own_key]);
+    let key =
+        json!([task.role, task.submitter.env, spec.on, spec.dir, spec.setup, spec.services, excused_checks, own_key]);
     Digest::of(key.to_string().as_bytes())
 }
 

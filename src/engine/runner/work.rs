@@ -26,6 +26,7 @@ use crate::engine::verify::{checks, examination};
 use crate::engine::workers::SandboxDirectory;
 use crate::error::{Error, ErrorContext, Result};
 use crate::gateway::ledger::ModelTraffic;
+use crate::policy::files::FilePolicy;
 use crate::sandbox::view::grants;
 use crate::sandbox::{CommandEnd, CommandStdio, Sandbox};
 use crate::terminal::live::LiveTerminal;
@@ -85,6 +86,8 @@ fn run_session(job: &Job) -> Result<AgentEnd> {
         for problem in grants::problems(&job.task.role, &job.task.submitter, &job.task.project) {
             job.record_run_note(problem);
         }
+    } else if FilePolicy::new(&job.task.role)?.shows_git && !job.project.policy.shows_git {
+        job.record_run_note("the worker gets no .git, since git's history may have files that the role hides".into());
     }
     let scratch = job.paths.agent_workspace(job.key);
     let socket = job.paths.workspace(job.key).join("socket");

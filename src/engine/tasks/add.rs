@@ -91,10 +91,18 @@ pub fn add_along_with(
     for mut draft in expanded {
         let submitter = submitter::with_environment(&identity, &draft.role, &toolchains);
         if draft.spec.command.is_none() && draft.spec.agent.is_none() {
-            // A worker may have the configured agent although this machine lacks it.
-            let configured = settings.load_default_agent(library)?.filter(|_| draft.spec.on.is_some());
-            draft.spec.agent =
-                Some(configured.map_or_else(|| resolver.default_agent(&submitter), |(name, _)| Ok(name))?);
+            // A worker may have an agent although this machine lacks it.
+            let is_remote = draft.spec.on.is_some();
+            draft.spec.agent = Some(match settings.load_default_agent(library)? {
+                Some((name, _)) if is_remote => name,
+                _ => resolver.default_agent(&submitter).map_err(|error| {
+                    if is_remote {
+                        error.hint("to use one that only the worker has, name it, or set default_agent")
+                    } else {
+                        error
+                    }
+                })?,
+            });
         }
         if let Some(name) = &draft.spec.from {
             GitHistory::open(project, &submitter)?.require_commit(name)?;

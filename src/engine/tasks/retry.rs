@@ -4,6 +4,7 @@ use super::submitter;
 use super::target::Target;
 use crate::config::file::values;
 use crate::config::library::DefinitionLibrary;
+use crate::config::settings::Settings;
 use crate::config::{role, toolchains};
 use crate::domain::agent::{ModelEndpoint, ResolvedAgent};
 use crate::domain::forge::Feedback;
@@ -33,6 +34,8 @@ pub struct RetryOptions {
     pub may_prompt: bool,
     /// Whether the user takes the work over in the agent's own interface. A task that is running is stopped for that.
     pub is_takeover: bool,
+    /// The worker to which the task moves, or `local`.
+    pub on: Option<String>,
 }
 
 /// Queues the task again. A retry keeps the task's goal and checks. The role, the agent and the key are loaded again,
@@ -45,6 +48,10 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
         return Err(error);
     }
     task.spec.set_taken_over(options.is_takeover);
+    if let Some(name) = &options.on {
+        task.spec.on = Settings::load(paths)?.chosen_worker(name)?;
+        task.scheduling.worker = task.spec.on.clone();
+    }
     let message = options.message.as_deref().map(|text| values::non_blank("the message", text)).transpose()?;
     let library = DefinitionLibrary::open(paths, &task.project);
     let earlier_variables = task.role.env.clone();
@@ -110,6 +117,7 @@ pub fn retry(engine: &Engine, target: &Target, options: RetryOptions, consent: C
         // The stored spec is read again, because `verify --check` may have changed it meanwhile.
         let mut spec = store.task(task.key)?.spec;
         spec.set_taken_over(options.is_takeover);
+        spec.on = task.spec.on.clone();
         store.set_spec(task.key, &spec)?;
         task.scheduling.is_open = spec.open;
         store.requeue(&task)?;

@@ -35,7 +35,10 @@ pub fn judge(job: &Job) -> Result<()> {
     if let Some((base, merged)) = &merged {
         let examined = ExaminedChange { for_checks: merged, for_deliverables: &whole, compared_with: None };
         examination = Some(Examination::start(job, base, examined, &checks, depth)?);
-        job.update(|run| run.start.source = Some(base.source_digest()))?;
+        job.update(|run| {
+            run.start.source = Some(base.source_digest());
+            run.worker = task.spec.on.clone();
+        })?;
     }
 
     let mut findings = examination.as_ref().map(|examination| examination.findings().clone()).unwrap_or_default();

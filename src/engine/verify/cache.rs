@@ -41,6 +41,7 @@ impl CacheEntries {
             base.ignored_digest(&job.project.open()?),
             job.task.role,
             job.task.submitter.env,
+            spec.on,
             spec.dir,
             spec.setup,
             spec.services,

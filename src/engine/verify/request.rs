@@ -1,5 +1,6 @@
 //! The user's requests about verification: to run the checks again, to replace them, and to stop comparing.
 
+use crate::config::settings::Settings;
 use crate::config::task::ChecksReplacement;
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
@@ -14,11 +15,12 @@ use crate::engine::{Engine, evidence, runs};
 use crate::error::{Error, Result};
 
 /// Requests that the checks run again, after storing any `replacement` for them. Returns `None` if the checks were
-/// replaced but cannot run now, so that they count from the task's next verdict.
+/// replaced but cannot run now, so that they count from the task's next verdict. `on` moves the task to that worker.
 pub fn verify(
     engine: &Engine,
     target: &Target,
     replacement: Option<&ChecksReplacement>,
+    on: Option<&str>,
 ) -> Result<Option<OperationHandle>> {
     stop_comparing(engine, target)?;
     let store = &engine.store;
@@ -30,6 +32,15 @@ pub fn verify(
         {
             return Err(Error::refused(format!("{} is being checked or applied", task.run_id(busy.number)))
                 .hint("wait for that, or kill it, and then verify it"));
+        }
+        if let Some(name) = on {
+            if task.state.is_active() {
+                return Err(Error::refused(format!("{} cannot be moved while it is {}", task.id, task.state.name())));
+            }
+            task.spec.on = Settings::load(&engine.paths)?.chosen_worker(name)?;
+            task.scheduling.worker = task.spec.on.clone();
+            store.set_spec(task.key, &task.spec)?;
+            store.set_scheduling(task.key, &task.scheduling)?;
         }
         if let Some(replacement) = replacement {
             let Some(run) = &run else {

@@ -14,6 +14,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::kill;
 use super::protocol::{RunOrders, RunnerRequest, RunnerService, WorkerRequest, WorkerStatus};
 use super::transport::{ConnectError, Purpose, Transport, one_line};
 use crate::engine::runner::session::SandboxId;
@@ -45,6 +46,13 @@ pub enum ContactChange {
     Stopped,
 }
 
+/// What happens if the worker is out of reach before the first contact.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnOutage {
+    Wait,
+    Fail,
+}
+
 pub struct WorkerConnection {
     pub name: String,
     link: Link,
@@ -70,7 +78,11 @@ enum Contact {
 
 impl WorkerConnection {
     /// Starts connecting. Streams can be opened at once, and wait until the worker answers.
-    pub fn open(transport: Transport, report: impl Fn(ContactChange) + Send + 'static) -> Result<Self> {
+    pub fn open(
+        transport: Transport,
+        on_outage: OnOutage,
+        report: impl Fn(ContactChange) + Send + 'static,
+    ) -> Result<Self> {
         let name = transport.name.clone();
         let shared = Arc::<Shared>::default();
         let (stream, socket) = ResumableStream::new();
@@ -80,8 +92,14 @@ impl WorkerConnection {
         });
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("connect to the worker")?;
-        let mut supervisor =
-            Supervisor { transport, stream, shared: shared.clone(), report: Box::new(report), last_offer: None };
+        let mut supervisor = Supervisor {
+            transport,
+            on_outage,
+            stream,
+            shared: shared.clone(),
+            report: Box::new(report),
+            last_offer: None,
+        };
         let serve = move || runtime.block_on(supervisor.run(carry_streams));
         let thread = thread::spawn("worker-link", serve).cannot("connect to the worker")?;
         Ok(Self { name, link, shared, thread: Mutex::new(Some(thread)) })
@@ -162,6 +180,7 @@ async fn dispatch(shared: Arc<Shared>, stream: UnixStream) -> io::Result<()> {
 
 struct Supervisor {
     transport: Transport,
+    on_outage: OnOutage,
     stream: ResumableStream,
     shared: Arc<Shared>,
     report: Box<dyn Fn(ContactChange) + Send>,
@@ -214,17 +233,21 @@ impl Supervisor {
         let limits = self.transport.limits;
         let mut cut_at = None;
         let mut failures = 0;
+        let mut is_outage = false;
+        let mut giving_up_since = None;
         loop {
             let mut orders = self.shared.orders.subscribe();
-            let frozen_by = self.frozen_by().unwrap_or_else(Instant::now);
+            let frozen_by = self.frozen_by();
             let give_up = async {
                 let abandoned = cut_at.map_or(Duration::MAX, |time: Instant| {
                     (limits.lease + limits.abandon_after).saturating_sub(time.elapsed())
                 });
                 let told = timeout(abandoned, orders.wait_for(|orders| orders.is_killed || orders.is_over)).await;
                 let is_over = told.is_ok_and(|orders| orders.is_ok_and(|orders| orders.is_over));
-                if !is_over {
-                    sleep_until(frozen_by).await;
+                if !is_over && let Some(frozen_by) = frozen_by {
+                    // A kill must find the run still waiting for its worker, so that it can say so.
+                    let noticed_at = *giving_up_since.get_or_insert_with(Instant::now);
+                    sleep_until(frozen_by.max(noticed_at + kill::TIMEOUT + LEASE_MARGIN)).await;
                 }
             };
             let purpose = if cut_at.is_some() { Purpose::Resume } else { Purpose::Start };
@@ -248,6 +271,7 @@ impl Supervisor {
                     if has_answered {
                         cut_at = Some(Instant::now());
                         failures = 0;
+                        giving_up_since = None;
                     }
                     if error.kind() == io::ErrorKind::InvalidData || self.shared.orders.borrow().is_over {
                         return Error::host(format!("the worker {name} has broken the protocol: {error}"));
@@ -258,12 +282,18 @@ impl Supervisor {
                     self.last_offer.take_if(|_| has_stopped);
                     return cause;
                 }
-                Err(ConnectError::Lasting(error)) if cut_at.is_none() => return error,
-                Err(ConnectError::Lasting(error) | ConnectError::Passing(error)) => error,
+                Err(ConnectError::Outage(error)) if self.on_outage == OnOutage::Wait => {
+                    is_outage = true;
+                    error
+                }
+                Err(ConnectError::Lasting(error) | ConnectError::Outage(error)) if cut_at.is_none() => return error,
+                Err(ConnectError::Lasting(error) | ConnectError::Outage(error) | ConnectError::Passing(error)) => error,
             };
             tracing::info!("{}", cause.message);
-            if cut_at.is_some() {
-                (self.report)(ContactChange::Waiting(format!("contact with its worker: {}", cause.message)));
+            if cut_at.is_some() || is_outage {
+                let why = cause.message.strip_prefix(&format!("cannot reach the worker {name}: "));
+                let why = why.unwrap_or(&cause.message);
+                (self.report)(ContactChange::Waiting(format!("contact with its worker {name}: {why}")));
             } else if failures >= MAX_FIRST_TRIES {
                 return cause;
             }

@@ -3,9 +3,9 @@
 use std::sync::mpsc::channel;
 use std::time::{Duration, Instant};
 
-use super::connection::{ContactChange, WorkerConnection};
+use super::connection::{ContactChange, OnOutage, WorkerConnection};
 use super::protocol::{Json, RunnerRequest};
-use super::transport::{Transport, capture_environment, one_line};
+use super::transport::{DOCTOR_SESSION, Transport, capture_environment, one_line};
 use crate::config::library::DefinitionLibrary;
 use crate::config::paths::Paths;
 use crate::config::settings::Settings;
@@ -17,14 +17,15 @@ use crate::os::message;
 /// How long a pod may be pending before that counts as the result.
 const MAX_PENDING: Duration = Duration::from_secs(90);
 
-pub fn examine_worker(paths: &Paths, name: &str) -> Result<DoctorReport> {
+/// `on_wait` is told each new thing that the connection waits for.
+pub fn examine_worker(paths: &Paths, name: &str, on_wait: impl Fn(&str)) -> Result<DoctorReport> {
     let settings = Settings::load(paths)?;
     // The config directory stands in for a project, so that only the user's own definitions are loaded.
     let library = DefinitionLibrary::open(paths, &paths.config);
     let names = agent::AGENTS.built_in.iter().map(|(name, _)| *name).filter(|name| *name != agent::BUILTIN_AGENT);
     let agents = names.map(|name| Ok((name.to_owned(), agent::load(&library, name)?.0))).collect::<Result<_>>()?;
     let limits = role::load(&library, role::DEFAULT)?.limits;
-    let session = format!("doctor{}", std::process::id());
+    let session = format!("{DOCTOR_SESSION}{}", std::process::id());
     let transport = Transport::new(
         paths,
         (name, settings.worker(name)?),
@@ -36,12 +37,16 @@ pub fn examine_worker(paths: &Paths, name: &str) -> Result<DoctorReport> {
 
     let started_at = Instant::now();
     let (sender, changes) = channel();
-    let connection = WorkerConnection::open(transport, move |change| drop(sender.send(change)))?;
+    let connection = WorkerConnection::open(transport, OnOutage::Fail, move |change| drop(sender.send(change)))?;
     let mut wait = "an answer".to_owned();
     let examine = || {
         loop {
             match changes.recv_timeout(MAX_PENDING.saturating_sub(started_at.elapsed())) {
-                Ok(ContactChange::Waiting(what)) => wait = what,
+                Ok(ContactChange::Waiting(what)) if what == wait => {}
+                Ok(ContactChange::Waiting(what)) => {
+                    on_wait(&what);
+                    wait = what;
+                }
                 Ok(_) => break,
                 Err(_) => return Err(Error::host(format!("it still waits for {wait}"))),
             }
@@ -68,9 +73,7 @@ pub fn examine_worker(paths: &Paths, name: &str) -> Result<DoctorReport> {
             }
         }
         Err(error) => {
-            let mut hints = error.hints.clone();
-            hints.retain(|hint| !hint.contains("doctor --on"));
-            report.add("connection", true, Err(Error { hints, ..error }.into()));
+            report.add("connection", true, Err(error.into()));
         }
     }
     Ok(report)

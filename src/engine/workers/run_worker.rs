@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
-use super::connection::{ContactChange, LEASE_MARGIN, WorkerConnection};
+use super::connection::{ContactChange, LEASE_MARGIN, OnOutage, WorkerConnection};
 use super::kill::WorkerInUse;
 use super::remote::RemoteFiles;
 use super::transport::Transport;
@@ -63,9 +63,13 @@ fn transport(job: &Job, name: &str) -> Result<Transport> {
         .with_run_id(&job.id))
 }
 
+pub(super) fn elsewhere_hint(job: &Job) -> String {
+    format!("`checkrein retry {} --on local`, or `verify` with that flag, moves the task", job.task.id)
+}
+
 fn connect(job: &Job) -> Result<Arc<WorkerConnection>> {
     let name = job.task.spec.on.as_ref().ok_or_else(|| Error::host("the task has no worker"))?;
-    let transport = transport(job, name)?;
+    let transport = transport(job, name).map_err(|error| error.hint(elsewhere_hint(job)))?;
     let live = job.live_directory.clone();
     WorkerInUse { name: name.clone(), lease: transport.limits.lease }
         .record(&live)
@@ -76,8 +80,14 @@ fn connect(job: &Job) -> Result<Arc<WorkerConnection>> {
     let (wait_sender, waits) = channel();
     let report = move |change| {
         let wait = match change {
-            ContactChange::Waiting(what) => Some(what),
-            ContactChange::Connected => None,
+            ContactChange::Waiting(what) => {
+                WorkerInUse::set_cut_off(&live, true);
+                Some(what)
+            }
+            ContactChange::Connected => {
+                WorkerInUse::set_cut_off(&live, false);
+                None
+            }
             ContactChange::Stopped => {
                 WorkerInUse::forget(&live);
                 None
@@ -86,7 +96,9 @@ fn connect(job: &Job) -> Result<Arc<WorkerConnection>> {
         // Sending fails only if the thread could not be started.
         let _ = wait_sender.send(wait);
     };
-    let connection = Arc::new(WorkerConnection::open(transport, report)?);
+    // The user is waiting for the result of an operation, such as an apply.
+    let on_outage = if job.run()?.pending_operation().is_some() { OnOutage::Fail } else { OnOutage::Wait };
+    let connection = Arc::new(WorkerConnection::open(transport, on_outage, report)?);
     let paths = job.paths.clone();
     let live = job.live_directory.clone();
     thread::spawn("worker-status", move || store_waits(&paths, &live, &waits)).cannot("watch the worker")?;

@@ -15,6 +15,7 @@ pub mod shared;
 mod transfer;
 mod unwritable;
 pub mod warm;
+mod withheld_git;
 
 use std::collections::HashSet;
 use std::fs;

@@ -48,6 +48,8 @@ struct ScanWalker<'a> {
     /// The files that have been found, in one batch for each directory.
     batches: Vec<Vec<(RelPath, ScannedFile)>>,
     hidden_but_tracked: Vec<RelPath>,
+    /// The hidden regular files that are neither tracked nor empty.
+    hidden_untracked: Vec<RelPath>,
     /// The directories that could not be read.
     unreadable: Vec<RelPath>,
     pending: Vec<DirectoryToScan>,
@@ -135,6 +137,7 @@ impl<'a> ScanWalker<'a> {
             scan: ProjectScan::default(),
             batches: Vec::new(),
             hidden_but_tracked: Vec::new(),
+            hidden_untracked: Vec::new(),
             unreadable: Vec::new(),
             pending: Vec::new(),
         }
@@ -154,13 +157,14 @@ impl<'a> ScanWalker<'a> {
     }
 
     /// Adds the results of another thread's walker.
-    fn merge(&mut self, Self { scan, batches, hidden_but_tracked, unreadable, pending, .. }: Self) {
+    fn merge(&mut self, Self { scan, batches, hidden_but_tracked, hidden_untracked, unreadable, pending, .. }: Self) {
         self.batches.extend(batches);
         self.scan.directories.extend(scan.directories);
         self.scan.shared.extend(scan.shared);
         self.scan.object_stores.extend(scan.object_stores);
         self.scan.notes.extend(scan.notes);
         self.hidden_but_tracked.extend(hidden_but_tracked);
+        self.hidden_untracked.extend(hidden_untracked);
         self.unreadable.extend(unreadable);
         self.pending.extend(pending);
     }
@@ -250,6 +254,8 @@ impl<'a> ScanWalker<'a> {
         if self.project.policy.hides(&path, false, tracked) {
             if tracked {
                 self.hidden_but_tracked.push(path);
+            } else if metadata.kind == EntryKind::File && metadata.size > 0 {
+                self.hidden_untracked.push(path);
             }
         } else if !is_source && !parent.is_vcs_data && metadata.size > shared::LARGE_BYTES {
             self.scan.shared.push(SharedPath { path, kind: parent.shared_kind.unwrap_or(SharedKind::Build) });
@@ -352,6 +358,9 @@ impl<'a> ScanWalker<'a> {
             scan.notes.push(format!(
                 "hidden, but tracked and so readable in git's history: {paths}. `git = false` hides that too"
             ));
+        }
+        if self.project.is_for_worker {
+            super::withheld_git::withhold_if_needed(self.project, &mut scan, &self.hidden_untracked);
         }
         if !self.unreadable.is_empty() {
             scan.notes.push(format!(

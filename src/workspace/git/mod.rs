@@ -19,6 +19,7 @@ pub mod quarantine;
 pub(super) mod reflog;
 pub mod settings;
 mod subset;
+mod traces;
 
 use std::collections::BTreeMap;
 use std::fs;

@@ -51,12 +51,12 @@ impl SandboxGit<'_> {
         self.replace(&git_path("HEAD"), to.head_text().as_bytes())?;
         // The last entry of the log is taken for the agent's final commit.
         let log = git_path("logs/HEAD");
-        if self.0.metadata(&log)?.is_some() {
-            let now = jiff::Timestamp::now().as_second();
-            let entry = format!("{} {} checkrein <> {now} +0000\t{SYNC_MESSAGE}\n", from.commit, to.commit);
-            self.replace(&log, self.0.open_file(&log)?.chain(entry.as_bytes()))?;
+        let now = jiff::Timestamp::now().as_second();
+        let entry = format!("{} {} checkrein <> {now} +0000\t{SYNC_MESSAGE}\n", from.commit, to.commit);
+        match self.0.metadata(&log)? {
+            Some(_) => self.replace(&log, self.0.open_file(&log)?.chain(entry.as_bytes())),
+            None => self.replace(&log, entry.as_bytes()),
         }
-        Ok(())
     }
 
     /// Replaces a file through a lock file, as git does.

@@ -67,6 +67,10 @@ fn a_run_is_frozen_without_contact_and_goes_on_afterwards(world: &World) {
     Terminal::checkrein(world, &[]).see("held").press("3").see("1 of 1 run waiting for contact");
     eventually(|| ensure(sleepers(world) == ['T'], "the frozen sleep"));
     assert_eq!(world.wait_for_gate("held").0, gate);
+    Terminal::checkrein(world, &[]).see("held").press("K").see("except on box").press(ESCAPE).see_gone("FROZEN");
+    assert_contains(world.try_checkrein(&["pause", "held"]).stderr, "the worker box (1 run) is out of contact");
+    world.checkrein(&["resume", "held"]);
+    assert_contains(world.expect_failure(1, &["sync", "held"]), "the worker box is out of reach");
 
     world.checkrein(&["approve", &gate]);
     worker.set_offline(false);
@@ -92,7 +96,8 @@ fn a_kill_during_a_cut_takes_effect_on_reconnection_or_at_the_lease(world: &Worl
     world.checkrein(&["resume", "--all"]);
     start_sleeper(world, "never");
     worker.set_offline(true);
-    world.try_checkrein(&["kill", "--all"]);
+    eventually(|| ensure(sleepers(world) == ['T'], "the frozen sleep"));
+    assert_contains(world.expect_failure(3, &["kill", "--all"]), "has not reached the worker box");
     assert_eq!(world.wait("never")["ending"], "killed");
     assert!(!sleepers(world).contains(&'S'), "the run has ended here, and still runs there");
     worker.wait_until_idle();

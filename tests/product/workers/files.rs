@@ -7,6 +7,7 @@ use crate::support::*;
 as_root_and_as_user!(
     a_change_is_the_same_as_on_this_machine,
     hidden_files_and_build_output_never_leave,
+    git_stays_here_if_it_has_a_copy_of_a_hidden_file,
     only_what_the_worker_lacks_is_sent,
     a_trusted_setup_is_kept_warm,
 );
@@ -52,6 +53,21 @@ fn hidden_files_and_build_output_never_leave(world: &World) {
     );
     assert!(!worker.home.join(".cache/checkrein/state/objects").exists(), "git's history has the hidden file");
     world.checkrein(&["kill", "far"]);
+}
+
+fn git_stays_here_if_it_has_a_copy_of_a_hidden_file(world: &World) {
+    let _worker = FakeWorker::start(world, "");
+    for (id, steps, has_git) in [
+        ("example", "echo A=1 > .env.example; git add .; git commit -qm Example; cp .env.example .env", true),
+        ("unstaged", "echo A=secret > .env; git add .env; git reset -q", false),
+        ("pruned", "git gc -q --prune=now", true),
+        ("stashed", "git stash -qu", false),
+    ] {
+        world.shell(steps);
+        let run = world.run(id, &ON, "test -e .git");
+        let has_note = run["notes"].to_string().contains("git has a copy of the hidden .env");
+        assert_eq!((run["ending"] == "done", has_note), (has_git, !has_git), "{run:#}");
+    }
 }
 
 fn only_what_the_worker_lacks_is_sent(world: &World) {

@@ -25,7 +25,7 @@ fn a_worker_has_slots_of_its_own(world: &World) {
     }
     world.wait_until_waiting_for("three", "a free slot for the worker box (2 of 2 in use)");
     let mut console = Terminal::checkrein(world, &[]);
-    console.see("one").press("3").see("1 of 1").see("2 of 2").see("connected, with 2 runs").see("idle");
+    console.see("one").press("3").see("1 of 1").see("2 of 2").see("connected, with 2 runs").see("no runs");
     world.approve_next_gate("one");
     world.wait_for_gate("three");
     assert_contains(world.checkrein(&["kill", "--all"]), "killed 3 runs");
@@ -42,15 +42,22 @@ fn a_worker_that_cannot_be_used_says_why(world: &World) {
     worker.wait_until_idle();
 
     worker.set_offline(true);
-    let run = world.run("offline", &ON, "true");
-    assert_eq!(run["ending"], "not-started");
-    assert_contains(
-        text(&run["reason"]),
-        "cannot reach the worker box: ssh: connect to host box port 22: No route to host",
-    );
+    world.add("offline", &["--on", "box", "--check", "test -e made"], "touch made");
+    world.wait_until_waiting_for("offline", "contact with its worker box: ssh: connect to host box port 22: No route");
     let doctor = world.try_checkrein(&["doctor", "--on", "box", "--json"]);
     assert!(doctor.code == 3 && doctor.stdout.contains("No route to host"), "{doctor:?}");
     worker.set_offline(false);
+    assert_eq!(world.wait("offline")["verdict"], "verified");
+
+    // An apply does not wait, and a task can leave its worker.
+    worker.set_offline(true);
+    world.write("notes.txt", "mine\n");
+    assert_contains(world.expect_failure(1, &["apply", "offline"]), "--on local");
+    world.checkrein(&["verify", "offline", "--on", "local"]);
+    assert_eq!(world.latest_run("offline")["worker"], Value::Null);
+    worker.set_offline(false);
+    world.checkrein(&["retry", "offline", "--on", "box"]);
+    assert_eq!(world.wait("offline")["worker"], "box");
 
     world.shell("cd ~/../worker/bin; rm checkrein; printf '#!/bin/sh\necho Linux riscv64' > uname; chmod +x uname");
     let reason = world.run("foreign", &ON, "true")["reason"].clone();

@@ -8,6 +8,7 @@ use crate::support::*;
 as_root_and_as_user!(
     a_task_is_gated_verified_applied_and_audited,
     tests_are_compared_and_reported_as_they_are_here,
+    each_landing_change_is_checked_on_its_own_machine,
     the_key_and_the_actions_stay_on_this_machine,
     gates_grants_and_limits_hold_on_a_worker,
 );
@@ -39,9 +40,21 @@ fn tests_are_compared_and_reported_as_they_are_here(world: &World) {
     assert_eq!((&checks[0]["tests"]["passed"], &checks[1]["tests"]["passed"]), (&json!(1), &json!(1)), "{checks:#}");
     let forged = "[[check]]\nrun = 'true'\nreport = 'out.xml'";
     world.add_file("forged", &format!("on = 'box'\n{forged}"), &format!("{report}; cp build/out.xml ."));
-    assert_contains(text(&world.wait("forged")["held_back"]), "it wrote no file that matches out.xml");
+    world.wait("forged");
+    assert_contains(world.checkrein(&["show", "forged"]), "it wrote no file that matches out.xml");
     let formatted = world.run("formatted", &on_box(&["--check", "echo other > src/app.txt"]), "touch made");
     assert_contains(text(&formatted["reason"]), "rewrote src/app.txt");
+}
+
+fn each_landing_change_is_checked_on_its_own_machine(world: &World) {
+    let worker = FakeWorker::start(world, "");
+    for (id, on, home) in [("near", "local", &world.home), ("far", "box", &worker.home)] {
+        let check = format!("test $HOME = {}", home.display());
+        assert_eq!(world.run(id, &["--on", on, "--check", &check], &format!("touch {id}"))["verdict"], "verified");
+    }
+    world.checkrein(&["land", "--all"]);
+    assert_eq!(world.shell("ls near far"), "far\nnear\n");
+    worker.wait_until_idle();
 }
 
 fn the_key_and_the_actions_stay_on_this_machine(world: &World) {

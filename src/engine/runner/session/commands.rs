@@ -26,6 +26,10 @@ impl SandboxSession<'_> {
 
     /// Answers `command`. A command that fails does not affect the run.
     pub(super) fn serve_command(&mut self, command: RunCommand, responder: CommandResponder) {
+        let needs_worker = !matches!(command, RunCommand::Say(_) | RunCommand::FetchFiles | RunCommand::ClosePort(_));
+        if needs_worker && let Some(Err(error)) = self.sandbox.remote().map(|remote| remote.require_contact()) {
+            return responder.send(Err(error));
+        }
         let files = &self.gates.shown_files;
         let result = match command {
             RunCommand::Sync => return self.request_sync(responder),

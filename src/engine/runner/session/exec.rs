@@ -86,6 +86,9 @@ impl SandboxSession<'_> {
     /// Starts a client's command in the sandbox.
     pub fn start_exec(&mut self, mut client: Box<ExecSession>) {
         let Some((ExecRequest { mut command, is_on_terminal }, descriptor)) = client.request.take() else { return };
+        if let Some(Err(error)) = self.sandbox.remote().map(|remote| remote.require_contact()) {
+            return client.report_end(&CommandEnd::NotStarted(error.message));
+        }
         if command.argv.is_empty()
             && let Some(shell) = self.env().get("SHELL")
         {

@@ -64,6 +64,14 @@ impl RemoteSandbox {
         !self.files.connection.is_connected()
     }
 
+    /// Fails during a cut, for a request whose user would otherwise wait without knowing why.
+    pub fn require_contact(&self) -> Result<()> {
+        if self.is_cut_off() {
+            return Err(Error::refused(format!("the worker {} is out of reach", self.files.connection.name)));
+        }
+        Ok(())
+    }
+
     /// Returns why the worker was lost, if it was.
     pub fn failure(&self) -> Option<Error> {
         self.files.connection.failure()
@@ -219,9 +227,7 @@ impl SessionSandbox for RemoteSandbox {
     }
 
     fn listening_ports(&self) -> Result<ListeningPorts> {
-        if self.is_cut_off() {
-            return Err(Error::refused(format!("the worker {} is out of reach", self.files.connection.name)));
-        }
+        self.require_contact()?;
         self.files.call(SandboxCall::ListPorts, |stream| stream.set_read_timeout(Some(QUESTION_TIMEOUT)))
     }
 

@@ -25,6 +25,7 @@ use crate::engine::runner::session::{SandboxFacts, SandboxId};
 use crate::engine::workers::protocol::{
     Channel, Compressed, RunnerRequest, SandboxDirectory, SandboxRequest, StartedSandbox,
 };
+use crate::engine::workers::run_worker::elsewhere_hint;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::{message, progress, thread};
 use crate::sandbox::view::UsersMachine;
@@ -59,6 +60,9 @@ impl RemoteSandbox {
                 Ok((stream, started)) => break (files, stream, started),
                 // A worker drops a transfer that stalls, because other runs wait for its lock.
                 Err(_) if connection.cuts() != cuts && connection.failure().is_none() => {}
+                Err(error) if connection.failure().is_some() => {
+                    return Err(connection.explain(&error).hint(elsewhere_hint(job)));
+                }
                 Err(error) => return Err(connection.explain(&error)),
             }
         };

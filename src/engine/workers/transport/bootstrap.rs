@@ -93,7 +93,10 @@ pub async fn complete(
                 send_program(connection, step_timeout).await?;
             }
             "cannot-run" => return cannot_run(format!("the binary does not run there ({detail})")),
-            _ => return Ok(Err(ConnectError::Lasting(Error::host(format!("on the worker {name}: {detail}"))))),
+            _ => {
+                let error = Error::host(format!("on the worker {name}: {detail}"));
+                return Ok(Err(ConnectError::Lasting(error.hint("its `dir` must be a directory that you can write"))));
+            }
         }
     }
 }

@@ -51,18 +51,30 @@ const VARIABLES: [&str; 23] = [
 const SSH_OPTIONS: [&str; 9] =
     ["-T", "-a", "-x", "-o", "BatchMode=yes", "-o", "ConnectTimeout=15", "-o", "ClearAllForwardings=yes"];
 
-/// What ssh and kubectl print when trying again at once would not help.
-const LASTING_FAILURES: [&str; 9] = [
-    "Permission denied",
-    "Host key verification failed",
+/// What ssh and kubectl print when the other machine is down, or this one is offline.
+const OUTAGES: [&str; 9] = [
     "Could not resolve",
     "Connection refused",
     "No route to host",
-    "Connection timed out",
-    "Bad ",
-    "Forbidden",
-    "Unauthorized",
+    "Network is unreachable",
+    "timed out",
+    "does not answer",
+    "Unable to connect to the server",
+    "connection refused",
+    "was refused",
 ];
+
+/// What they print when only the user can help, each with the fix.
+const LASTING_FAILURES: [(&str, &str); 5] = [
+    ("Permission denied", "ssh must be able to log in without a prompt: add your key to the worker, or to ssh-agent"),
+    ("Host key verification failed", "connect once with ssh yourself, and check the host's key"),
+    ("Bad ", "correct the worker's `ssh` in config.toml, or your ssh config"),
+    ("Forbidden", "your Kubernetes user needs the rights in deploy/kubernetes/rbac.yaml"),
+    ("Unauthorized", "sign in to the cluster again"),
+];
+
+/// With a process id after it, this stands for the run in a connection that `doctor` makes.
+pub const DOCTOR_SESSION: &str = "doctor";
 
 const MAX_STDERR_BYTES: u64 = 16 << 10;
 
@@ -115,10 +127,25 @@ pub struct Connection {
 pub enum ConnectError {
     /// Another try may succeed.
     Passing(Error),
+    /// The worker is out of reach, and may be so for a long time.
+    Outage(Error),
     /// A first connection fails for good. A later one is still tried again, because the run is at stake.
     Lasting(Error),
     /// The daemon no longer exists. `has_stopped` says whether its processes are known to have ended.
     Gone { cause: Error, has_stopped: bool },
+}
+
+impl ConnectError {
+    /// Sorts a failure of ssh or kubectl by what the program has printed.
+    fn classify(error: Error) -> Self {
+        if let Some((_, fix)) = LASTING_FAILURES.iter().find(|(words, _)| error.message.contains(words)) {
+            Self::Lasting(error.hint(*fix))
+        } else if OUTAGES.iter().any(|words| error.message.contains(words)) {
+            Self::Outage(error)
+        } else {
+            Self::Passing(error)
+        }
+    }
 }
 
 impl Transport {
@@ -178,10 +205,7 @@ impl Transport {
             Ok(outcome) => outcome.map(|()| connection),
             Err(error) => {
                 let cause = connection.explain(&error).await;
-                let error = Error::host(format!("cannot reach the worker {}: {cause}", self.name));
-                let is_lasting = LASTING_FAILURES.iter().any(|words| cause.contains(words));
-                let error = error.hint(format!("`checkrein doctor --on {}` tests it", self.name));
-                Err(if is_lasting { ConnectError::Lasting(error) } else { ConnectError::Passing(error) })
+                Err(ConnectError::classify(Error::host(format!("cannot reach the worker {}: {cause}", self.name))))
             }
         }
     }
@@ -255,5 +279,5 @@ impl Connection {
 /// Returns the end of what another program or machine has said, in a form that is safe to show.
 pub fn one_line(printed: &str) -> String {
     let words: Vec<_> = text::last_lines(printed.trim(), 3).split_whitespace().map(String::from).collect();
-    text::shorten(&text::escape_invisible(&words.join(" ")), 1000)
+    text::shorten(&text::escape_invisible(words.join(" ").trim_end_matches('.')), 1000)
 }

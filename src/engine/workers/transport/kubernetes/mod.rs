@@ -3,6 +3,7 @@
 mod manifest;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{ConnectError, SessionName, command, one_line, spawn};
+use super::{ConnectError, DOCTOR_SESSION, SessionName, command, one_line, spawn};
 use crate::config::paths::Paths;
 use crate::config::settings::workers::Cluster;
 use crate::domain::role::Limits;
@@ -25,8 +26,8 @@ const KUBECTL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A pending pod is looked at often at first, and then after a tenth of the time that it has been pending.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(5);
-/// A Job that has had no pod for this long is asked why.
-const NO_POD_DELAY: Duration = Duration::from_secs(2);
+/// After this time without a pod or a container, the events are read for the reason.
+const EVENTS_DELAY: Duration = Duration::from_secs(2);
 
 /// The reasons for which a container waits that no waiting will end.
 const HOPELESS_REASONS: [&str; 4] =
@@ -37,6 +38,8 @@ pub struct KubernetesJob {
     env: BTreeMap<String, String>,
     session: SessionName,
     created_at: Option<Instant>,
+    /// Whether kubectl has confirmed that the Job exists.
+    is_created: bool,
     has_had_pod: bool,
 }
 
@@ -55,6 +58,7 @@ impl KubernetesJob {
             env: env.clone(),
             session: session.clone(),
             created_at: None,
+            is_created: false,
             has_had_pod: false,
         }
     }
@@ -71,13 +75,16 @@ impl KubernetesJob {
         limits: Limits,
         report_wait: &dyn Fn(String),
     ) -> std::result::Result<Command, ConnectError> {
-        let created_at = match self.created_at {
+        let created_at = match self.created_at.filter(|_| self.is_created) {
             Some(time) => time,
-            None => self.create(directory, limits).await.map_err(ConnectError::Lasting)?,
+            None => self.create(directory, limits).await.map_err(|error| match ConnectError::classify(error) {
+                ConnectError::Passing(error) => ConnectError::Lasting(error),
+                other => other,
+            })?,
         };
         loop {
             let selector = format!("{RUNNER_LABEL}={}", self.session.runner);
-            let pods = self.list(&["pods", "--selector", &selector]).await.map_err(ConnectError::Passing)?;
+            let pods = self.list(&["pods", "--selector", &selector]).await.map_err(ConnectError::classify)?;
             let waited = created_at.elapsed();
             let gone = |why: String, has_stopped| Err(ConnectError::Gone { cause: Error::host(why), has_stopped });
             match pods.first().map(pod_state) {
@@ -90,14 +97,26 @@ impl KubernetesJob {
                 Some(PodState::Ended(why)) => return gone(format!("its pod has ended: {why}"), true),
                 Some(PodState::Pending(why)) => {
                     self.has_had_pod = true;
-                    report_wait(format!("its pod: {why}"));
+                    // A pod's status does not say why its container cannot be created.
+                    let is_stuck = why == "ContainerCreating" && waited > EVENTS_DELAY;
+                    let pod = pods[0]["metadata"]["name"].as_str().unwrap_or_default();
+                    let warning = if is_stuck { self.latest_warning(pod).await } else { None };
+                    if let Some(warning) = warning.as_ref().filter(|it| it.contains("does not support user namespaces"))
+                    {
+                        let error = Error::host(format!("its pod cannot start: {warning}"));
+                        return Err(ConnectError::Lasting(error.hint("see \"Pod security\" in docs/workers.md")));
+                    }
+                    report_wait(format!("its pod: {}", warning.unwrap_or(why)));
                 }
                 // A pod that was deleted by force may still be running on a node that is cut off.
                 None if self.has_had_pod => return gone("its pod was deleted or evicted".into(), false),
                 None if waited > self.cluster.deadline => {
                     return gone("its Job got no pod before its deadline".into(), true);
                 }
-                None if waited > NO_POD_DELAY => report_wait(format!("its pod: {}", self.why_no_pod().await)),
+                None if waited > EVENTS_DELAY => {
+                    let warning = self.latest_warning(&self.name()).await;
+                    report_wait(format!("its pod: {}", warning.as_deref().unwrap_or("it has not been created yet")));
+                }
                 None => {}
             }
             sleep((waited / 10).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
@@ -113,15 +132,19 @@ impl KubernetesJob {
         }
         // The Job may exist even if its creation is interrupted, and must then be deleted.
         let created_at = *self.created_at.insert(Instant::now());
-        self.run(&["create", "--filename", "-"], &job.to_string()).await?;
+        match self.run(&["create", "--filename", "-"], &job.to_string()).await {
+            Err(error) if !error.message.contains("AlreadyExists") => return Err(error),
+            _ => self.is_created = true,
+        }
         Ok(created_at)
     }
 
-    async fn why_no_pod(&self) -> String {
-        let selector = format!("involvedObject.name={},type=Warning", self.name());
+    /// Returns the latest warning about a Job or a pod, or why that cannot be read.
+    async fn latest_warning(&self, name: &str) -> Option<String> {
+        let selector = format!("involvedObject.name={name},type=Warning");
         match self.list(&["events", "--field-selector", &selector]).await {
-            Ok(events) => events.last().map_or("it has not been created yet".into(), reason_and_message),
-            Err(error) => format!("it has not been created yet, and {}", error.message),
+            Ok(events) => events.last().map(reason_and_message),
+            Err(error) => Some(format!("it is pending, and {}", error.message)),
         }
     }
 
@@ -131,8 +154,11 @@ impl KubernetesJob {
             return Ok(());
         }
         let is_orphan = |job: &&Value| {
-            let run = job["metadata"]["labels"][RUN_LABEL].as_str().and_then(|run| run.parse().ok());
-            run.is_some_and(|run| !LiveDirectory::of(paths, run).exists())
+            let run = job["metadata"]["labels"][RUN_LABEL].as_str().unwrap_or_default();
+            match run.strip_prefix(DOCTOR_SESSION) {
+                Some(pid) => !Path::new("/proc").join(pid).exists(),
+                None => run.parse().is_ok_and(|run| !LiveDirectory::of(paths, run).exists()),
+            }
         };
         let jobs = self.list(&["jobs", "--selector", &format!("{OWNER_LABEL}={}", self.session.owner)]).await?;
         let orphans = jobs.iter().filter(is_orphan).filter_map(|job| job["metadata"]["name"].as_str());
