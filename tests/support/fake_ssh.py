@@ -27,7 +27,7 @@ if (worker / "seed").exists():
 environment = {"HOME": str(worker), "PATH": f"{worker}/bin:/usr/bin:/bin", "LANG": "C.UTF-8"}
 remote = subprocess.Popen(["sh", "-c", sys.argv[-1]], cwd=worker, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-sent = open(worker / "sent", "a", buffering=1)
+sent = os.open(worker / "sent", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 
 
 def relay(source, destination):
@@ -38,7 +38,7 @@ def relay(source, destination):
         part = data[: int(min(budget, len(data)))]
         budget -= len(part)
         if source == 0:
-            sent.write(f"{len(part)}\n")
+            os.write(sent, f"{len(part)}\n".encode())
         while part:
             part = part[os.write(destination, part) :]
         if budget <= 0:
