@@ -174,11 +174,13 @@ impl FileTree {
         if self.resolve(directory, OFlags::PATH | OFlags::DIRECTORY, 0).is_ok() {
             return Ok(());
         }
-        for path in directory.directories().chain([directory.clone()]) {
-            match fs::mkdirat(self.parent(&path)?, path.name(), Mode::from_raw_mode(0o777)) {
-                Ok(()) | Err(Errno::EXIST) => {}
-                Err(error) => return Err(error.into()),
-            }
+        let create = |path: &RelPath| match fs::mkdirat(self.parent(path)?, path.name(), Mode::from_raw_mode(0o777)) {
+            Err(Errno::EXIST) => Ok(()),
+            created => created,
+        };
+        // Usually the parent exists. Trying each ancestor first would take cubic time in a deep tree.
+        if create(directory).is_err() {
+            directory.directories().chain([directory.clone()]).try_for_each(|path| create(&path))?;
         }
         Ok(())
     }

@@ -83,6 +83,7 @@ fn worker_lines(state: &ConsoleState, queue: &QueueSnapshot, width: usize, theme
         let waits: Vec<_> = runs.iter().filter_map(|run| run.worker_wait()).collect();
         let worker_state = match waits.first() {
             Some(what) => {
+                let what = what.replacen(&format!(" with its worker {name}"), "", 1);
                 (format!("{} of {} waiting for {what}", waits.len(), text::count(runs.len(), "run")), theme.doubt)
             }
             None if runs.is_empty() => ("no runs, so not connected".into(), theme.faint),

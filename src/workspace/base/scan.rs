@@ -70,6 +70,8 @@ struct DirectoryToScan {
     shared_kind: Option<SharedKind>,
 }
 
+const MAX_DEPTH: usize = 1000;
+
 /// How many pending directories justify one thread. With fewer, a thread costs more than it saves.
 const DIRECTORIES_PER_THREAD: usize = 8;
 
@@ -88,7 +90,14 @@ impl ProjectScan {
             tree.entries(&root.directory).cannot(format_args!("read the project {}", project.root.display()))?;
         let mut walk = ScanWalker::new(project, tree);
         walk.visit(root, entries);
-        while !walk.pending.is_empty() {
+        while let Some(next) = walk.pending.first() {
+            if next.directory.components().count() > MAX_DEPTH {
+                let start = text::shorten(&next.directory.to_string(), 60);
+                return Err(Error::refused(format!(
+                    "the project is nested more than {MAX_DEPTH} directories deep, in {start}"
+                ))
+                .hint("remove that directory, or list it under the role's `files.hide` and in .gitignore"));
+            }
             let threads = match walk.pending.len() / DIRECTORIES_PER_THREAD {
                 0 | 1 => 1,
                 useful => thread::available_parallelism().map_or(1, usize::from).min(useful),

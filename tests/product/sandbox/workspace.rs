@@ -107,6 +107,15 @@ fn what_a_hostile_run_leaves_behind_is_survived_and_removed(world: &World) {
     assert_eq!(world.shell("ls -A \"$CHECKREIN_HOME/state/workspaces\"; cat ../canary.txt"), "canary");
 }
 
+fn a_project_that_is_nested_too_deeply_is_refused(world: &World) {
+    world.shell("python3 -c \"import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\"");
+    assert_contains(text(&world.run("deep", &[], "true")["reason"]), "nested more than 1000 directories deep, in d/d/");
+    world.write(".gitignore", "/d\n");
+    world.write_config("roles/coder.toml", "files.hide = ['/d']");
+    assert_eq!(world.run("hidden", &[], "test ! -e d")["ending"], "done");
+    world.shell("rm -r d");
+}
+
 fn a_project_needs_no_git_and_its_path_may_be_odd(world: &World) {
     let project = world.root.join("a: b,c\\d 'é'");
     world.write(project.join("node_modules/left"), "x");
@@ -208,4 +217,5 @@ as_root_and_as_user!(
     a_role_decides_what_is_seen,
     what_a_hostile_run_leaves_behind_is_survived_and_removed,
     a_project_needs_no_git_and_its_path_may_be_odd,
+    a_project_that_is_nested_too_deeply_is_refused,
 );
