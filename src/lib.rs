@@ -2,7 +2,10 @@
 //!
 //! A module imports only from the modules above it in this list. `docs/architecture.md` describes each of them.
 
-#[cfg(test)]
+// A build for fuzzing leaves out `main`, so that only the parsers are compiled.
+#![cfg_attr(fuzzing, allow(dead_code, unused_imports))]
+
+#[cfg(any(test, fuzzing))]
 mod fuzz;
 
 mod error;
@@ -43,5 +46,9 @@ mod console;
 
 mod cli;
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzz_targets;
+
+#[cfg(not(fuzzing))]
 #[doc(hidden)]
 pub use cli::main;

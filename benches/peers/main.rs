@@ -1,6 +1,7 @@
 //! Measures checkrein and comparable tools (its peers) in the same run. Run it with `cargo bench --bench peers --
 //! [--tenfold] [NAME…]`. docs/performance.md has the results.
 
+mod changes;
 mod measure;
 mod memory;
 mod queue;
@@ -14,9 +15,12 @@ use measure::Bench;
 
 type Benchmark = fn(&Bench);
 
-const BENCHMARKS: [(&str, Benchmark); 16] = [
+const BENCHMARKS: [(&str, Benchmark); 19] = [
     ("start", start::small_project),
     ("large", start::large_project),
+    ("change", changes::five_thousand_files),
+    ("large-change", changes::fifty_thousand_files),
+    ("binary", changes::large_binary),
     ("commands", work::short_commands),
     ("cargo", work::cargo_build),
     ("npm", work::npm_ci),

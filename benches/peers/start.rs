@@ -24,13 +24,29 @@ pub fn small_project(bench: &Bench) {
     compare(&work, own, ("sandbox-runtime", runtime), Target::MinSpeedup(8.0));
 }
 
-/// Compares the start of a run in a large project with `git worktree add`.
+/// Compares the first run in a large project, and a later one, with `git worktree add`.
 pub fn large_project(bench: &Bench) {
     let world = &bench.world;
     let files = 50_000 * bench.scale;
     fill(world, files);
-    // Two runs warm up. The first copies the project, and a run within seconds of a file's change must read the file.
-    let first = bench.checkrein(&["run", "--", "true"]);
+    let mut worktrees = 0;
+    // No worktree is removed, because ext4 is much slower to create files where it has just deleted some.
+    let mut add_worktree = || {
+        worktrees += 1;
+        world.shell("sync");
+        bench.command(&["git", "worktree", "add", "-qd", &format!("../other-{worktrees}")])
+    };
+    let mut states = 0;
+    let [first, worktree] = medians(bench.repeats(3), || {
+        states += 1;
+        world.shell(&format!(
+            "$CHECKREIN shutdown; mkdir -p $CHECKREIN_HOME; mv $CHECKREIN_HOME ~/state-{states}; sync"
+        ));
+        [bench.checkrein(&["run", "--", "true"]), add_worktree()]
+    });
+    compare(&format!("a project's first run, {files} files"), first, ("git worktree", worktree), Target::MaxRatio(1.0));
+
+    // This run warms up, because a run within seconds of a file's change must read the file.
     bench.checkrein(&["run", "--", "true"]);
     let used = || world.shell("du -sk $CHECKREIN_HOME | cut -f1").trim().parse::<f64>().unwrap() * 1024.0 / 1e6;
     let [own, worktree, disk] = medians(bench.repeats(3), || {
@@ -39,18 +55,15 @@ pub fn large_project(bench: &Bench) {
         let own = bench.checkrein(&["run", "--", "true"]);
         world.checkrein(&["shutdown"]);
         let disk = used() - before;
-        let worktree = bench.command(&["git", "worktree", "add", "-qd", "../other"]);
-        world.shell("git worktree remove ../other");
-        [own, worktree, disk]
+        [own, add_worktree(), disk]
     });
     compare(
         &format!("run -- true, {files} files, one edited"),
         own,
         ("git worktree", worktree),
-        Target::MinSpeedup(10.0),
+        Target::MinSpeedup(20.0),
     );
     bound("  more disk", disk, 5.0, "MB");
-    println!("  the project's first run took {first:.0} ms");
 }
 
 /// Fills the project with committed files of 4 KB, fifty in each directory.

@@ -2,6 +2,8 @@
 
 pub mod builtin;
 pub mod check;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod git_filter;
 pub mod mcp;
 pub mod protocol;

@@ -1,9 +1,9 @@
-//! Writes to standard output and standard error. Except in [`bytes`], control characters are escaped here, so that no
+//! Writes to standard output and standard error. Except in [`bytes`] and [`RawStdout`], control characters are escaped here, so that no
 //! text from a sandbox can control the user's terminal.
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
@@ -64,39 +64,71 @@ pub fn ask(question: &str) -> String {
 
 /// Writes bytes to standard output without escaping them.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        // The reader has closed the pipe, as `| head` does. 141 is the status that SIGPIPE would give.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(141),
-        written => written.cannot("write the output"),
+    RawStdout.write_all(bytes).cannot("write the output")
+}
+
+/// Standard output, without escaping and without a buffer.
+pub struct RawStdout;
+
+impl Write for RawStdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut out = io::stdout().lock();
+        match out.write_all(bytes).and_then(|()| out.flush()) {
+            // The reader has closed the pipe, as `| head` does. 141 is the status that SIGPIPE would give.
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(141),
+            written => written.map(|()| bytes.len()),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
 /// Prints JSON, which is indented on a terminal and on one line otherwise.
 pub fn json(value: &impl Serialize) -> Result<()> {
-    write_json(if io::stdout().is_terminal() {
-        serde_json::to_string_pretty(value)
-    } else {
-        serde_json::to_string(value)
+    write_json(|out| {
+        if io::stdout().is_terminal() {
+            serde_json::to_writer_pretty(out, value)
+        } else {
+            serde_json::to_writer(out, value)
+        }
     })
 }
 
 /// Prints JSON on one line.
 pub fn json_line(value: &impl Serialize) -> Result<()> {
-    write_json(serde_json::to_string(value))
+    write_json(|out| serde_json::to_writer(out, value))
+}
+
+fn write_json(encode: impl FnOnce(&mut EscapedJson) -> serde_json::Result<()>) -> Result<()> {
+    let mut out = EscapedJson(BufWriter::with_capacity(64 << 10, RawStdout));
+    encode(&mut out).cannot("write JSON")?;
+    writeln!(out).and_then(|()| out.flush()).cannot("write the output")
 }
 
 /// Prints encoded JSON, with a `\u` escape for each character that could mislead a reader on a terminal.
-fn write_json(encoded: serde_json::Result<String>) -> Result<()> {
-    let mut escaped = String::new();
-    for character in encoded.cannot("write JSON")?.chars() {
-        if character != '\n' && text::is_control_or_invisible(character) {
-            escaped += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
+struct EscapedJson(BufWriter<RawStdout>);
+
+impl Write for EscapedJson {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        // serde_json never splits a character between two writes.
+        let encoded = str::from_utf8(bytes).map_err(io::Error::other)?;
+        let mut written = 0;
+        for (start, found) in encoded.match_indices(|it: char| it != '\n' && text::is_control_or_invisible(it)) {
+            self.0.write_all(&bytes[written..start])?;
+            for unit in found.encode_utf16() {
+                write!(self.0, "\\u{unit:04x}")?;
+            }
+            written = start + found.len();
         }
+        self.0.write_all(&bytes[written..])?;
+        Ok(bytes.len())
     }
-    bytes((escaped + "\n").as_bytes())
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Prints rows in aligned columns.

@@ -94,6 +94,8 @@ pub use evidence::export::BUNDLE_MANIFEST_FILE;
 pub use setup::demo::Demo;
 pub use setup::{doctor, init};
 pub use tasks::submitter::plain_submitter;
+#[cfg(any(test, fuzzing))]
+pub use workers::fuzzing;
 pub use workers::run_worker;
 
 use crate::config::paths::Paths;

@@ -27,6 +27,11 @@ pub fn admit(store: &Store, task: TaskKey) -> Result<RunKey> {
 
 /// Applies `transition` to a run, and updates its task's state in the same transaction. Returns the changed run.
 pub fn update(store: &Store, key: RunKey, transition: impl FnOnce(&mut Run)) -> Result<Run> {
+    update_boxed(store, key, Box::new(transition))
+}
+
+/// Does the work of [`update`]. This is not generic, so it is compiled once and not for each of a hundred callers.
+fn update_boxed(store: &Store, key: RunKey, transition: Box<dyn FnOnce(&mut Run) + '_>) -> Result<Run> {
     store.transaction(|| {
         let mut before = None;
         let run = store.modify_run(key, |run| {

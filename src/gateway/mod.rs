@@ -5,6 +5,8 @@ pub mod additions;
 mod client;
 mod events;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod holds;
 pub mod key;
 pub mod ledger;

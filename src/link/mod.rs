@@ -3,6 +3,8 @@
 //! [`resumable`] hides the cuts, and yamux carries the streams on top of that. Code above this module therefore sees
 //! ordinary sockets, which stall during a cut and lose nothing.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod resumable;
 
 use std::future::poll_fn;

@@ -3,6 +3,7 @@
 pub mod cancel;
 pub mod command;
 pub mod flag;
+pub mod flush;
 pub mod lock;
 pub mod message;
 pub mod own_program;

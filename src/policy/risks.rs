@@ -1,8 +1,10 @@
 //! Flags the files in a change that deserve a closer look: risky paths, symlinks, edited tests and secrets.
 
+use std::ops::Range;
+
 use super::mask::Masker;
 use super::secrets;
-use crate::domain::change::{FileChange, FileKind, markers};
+use crate::domain::change::{Digest, FileChange, FileKind, markers};
 use crate::domain::path::RelPath;
 use crate::domain::review::{ChangeFlag, FlagKind};
 
@@ -79,7 +81,7 @@ const RISKY_PATHS: [(&str, &[&str]); 5] = [
 ];
 
 /// Returns the flags for one changed file. `old` and `new` are the file's contents before and after the change, and are
-/// empty where the file does not exist.
+/// empty where the file does not exist. Of a very large file they may be only the start.
 pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<ChangeFlag> {
     let path = file.path.to_string();
     let flag = |kind, why: &str| ChangeFlag { path: path.clone(), kind, reason: why.into(), blocks_auto_apply: true };
@@ -104,7 +106,7 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
     if file.old.is_some() && is_test_path(&padded_path) {
         if file.new.is_none() {
             flags.push(flag(FlagKind::Test, "is a test, and is deleted"));
-        } else if new.starts_with(old) {
+        } else if new.starts_with(old) && file.old.is_some_and(|version| version.content == Digest::of(old)) {
             // This is the only flag that does not stop an automatic apply.
             flags.push(ChangeFlag {
                 blocks_auto_apply: false,
@@ -135,17 +137,33 @@ pub fn secret_flags(path: &RelPath, is_added: bool, old: &[u8], new: &[u8], mask
     }
     let name = path.name().to_string_lossy();
     if let Some(line) = line_of_new_secret(old, new, masker) {
-        flags.push(flag(&format!("seems to hold a secret, at line {line}")));
+        flags.push(flag_for_secret_at(path, line));
     } else if is_added && secrets::is_secret_file(&name) && name.contains('.') {
         flags.push(flag("is named like a file of secrets"));
     }
     flags
 }
 
+/// Returns the flag for a file that has a new secret at `line`.
+pub fn flag_for_secret_at(path: &RelPath, line: usize) -> ChangeFlag {
+    let reason = format!("seems to hold a secret, at line {line}");
+    ChangeFlag { path: path.to_string(), kind: FlagKind::Secret, reason, blocks_auto_apply: true }
+}
+
+/// Returns where a file's content has secrets. In a binary file only text counts, because a few megabytes of compressed
+/// data are enough to look like the login of a URL by chance.
+pub fn find_secrets(content: &[u8], masker: &Masker) -> Vec<Range<usize>> {
+    let mut secrets = masker.find(content);
+    if !secrets.is_empty() && content.contains(&0) {
+        secrets.retain(|secret| str::from_utf8(&content[secret.clone()]).is_ok());
+    }
+    secrets
+}
+
 /// Returns the line number of the first secret in `new` that `old` did not already contain.
 fn line_of_new_secret(old: &[u8], new: &[u8], masker: &Masker) -> Option<usize> {
     let old_secrets: Vec<&[u8]> = masker.find(old).into_iter().map(|range| &old[range]).collect();
-    let secret = masker.find(new).into_iter().find(|range| !old_secrets.contains(&&new[range.clone()]))?;
+    let secret = find_secrets(new, masker).into_iter().find(|range| !old_secrets.contains(&&new[range.clone()]))?;
     Some(new[..secret.start].split(|byte| *byte == b'\n').count())
 }
 

@@ -5,6 +5,8 @@
 //! sandbox. It never decrypts a sandbox's TLS traffic.
 
 pub mod dial;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod http;
 pub mod names;
 pub mod relay;

@@ -78,15 +78,15 @@ pub async fn serve(socket: UdpSocket, names: Arc<NameTable>, authorizer: impl Lo
     }
 }
 
-struct Answer {
-    packet: Vec<u8>,
+pub(super) struct Answer {
+    pub packet: Vec<u8>,
     /// The name, if its IPv4 address was asked for and denied. A resolver asks for both kinds of address, and that is
     /// one denial.
     denied_name: Option<String>,
 }
 
 /// Returns the answer to `query`, or `None` if it is not a query.
-fn answer(query: &[u8], names: &NameTable, may_reach: impl Fn(&str) -> bool) -> Option<Answer> {
+pub(super) fn answer(query: &[u8], names: &NameTable, may_reach: impl Fn(&str) -> bool) -> Option<Answer> {
     let query = Packet::parse(query).ok().filter(|packet| !packet.has_flags(PacketFlag::RESPONSE))?;
     let question = query.questions.first()?;
     let wants_address = question.qtype == QTYPE::TYPE(TYPE::A);
@@ -138,15 +138,5 @@ mod tests {
         let denied = answer(QUERY, &names, |_| false).unwrap();
         assert_eq!(Packet::parse(&denied.packet).unwrap().rcode(), RCODE::NameError);
         assert_eq!(denied.denied_name.as_deref(), Some("a.example"));
-    }
-
-    #[test]
-    fn fuzzed_queries_get_at_most_a_well_formed_reply() {
-        let names = NameTable::default();
-        crate::fuzz::run(&[QUERY], |input, _| {
-            if let Some(answer) = answer(input, &names, |_| true) {
-                assert_eq!(answer.packet[..2], input[..2]);
-            }
-        });
     }
 }

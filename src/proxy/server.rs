@@ -53,7 +53,7 @@ impl<A: ConnectionAuthorizer> Proxy<A> {
         relay::accept_loop(listener, permits, move |client| self.clone().serve_client(client)).await;
     }
 
-    async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
+    pub(super) async fn serve_client(self: Arc<Self>, client: TcpStream) -> io::Result<()> {
         let mut first_byte = [0];
         client.peek(&mut first_byte).await?;
         if first_byte == [socks::VERSION] {
@@ -101,69 +101,5 @@ pub async fn unless_disconnected<T>(client: &TcpStream, work: impl Future<Output
         biased;
         result = work => Ok(result),
         () = disconnected => Err(io::ErrorKind::ConnectionAborted.into()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
-
-    /// Denies everything, so that no name is ever resolved and no address is dialed.
-    struct DenyAll;
-
-    impl ConnectionAuthorizer for DenyAll {
-        async fn authorize(&self, destination: &Destination, _: Client) -> Result<(), String> {
-            assert!(
-                Destination::parse(&destination.to_string(), 1)
-                    .is_ok_and(|read| read.to_string() == destination.to_string()),
-                "{destination}"
-            );
-            Err(format!("refused {destination}"))
-        }
-
-        async fn filter_addresses(&self, _: &Destination, _: Vec<IpAddr>, _: Client) -> Result<Vec<IpAddr>, String> {
-            unreachable!("the destination was denied")
-        }
-    }
-
-    #[test]
-    fn fuzzed_requests_get_at_most_one_well_formed_error_response() {
-        let seeds: [&[u8]; 6] = [
-            b"CONNECT a.example:443 HTTP/1.1\r\nHost: a.example\r\n\r\n",
-            b"CONNECT [2001:db8::1]:22 HTTP/1.0\r\n\r\nhello",
-            b"POST http://me:word@192.0.2.1:8080/a?b#c HTTP/1.1\r\nContent-Length: 2\r\nUpgrade: x\r\n\r\nab",
-            b"\x05\x01\x00\x05\x01\x00\x03\x09a.example\x01\xbb",
-            b"\x05\x02\x02\x00\x05\x01\x00\x01\xc0\x00\x02\x01\x00\x50",
-            b"\x05\x01\x00\x05\x01\x00\x04\x20\x01\x0d\xb8abcdefghijkl\x00\x50",
-        ];
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-        let proxy =
-            Arc::new(Proxy { authorizer: DenyAll, dialer: Dialer::new(Default::default(), &Default::default()) });
-        crate::fuzz::run(&seeds, |input, _| {
-            let mut response = Vec::new();
-            runtime.block_on(async {
-                let mut client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-                client.write_all(input).await.unwrap();
-                client.shutdown().await.unwrap();
-                let _ = proxy.clone().serve_client(listener.accept().await.unwrap().0).await;
-                let _ = client.read_to_end(&mut response).await;
-            });
-            if response.first() == Some(&socks::VERSION) {
-                assert_ne!(response.get(3), Some(&0));
-            } else if !response.is_empty() {
-                let response = String::from_utf8(response).unwrap();
-                let (head, body) = response.split_once("\r\n\r\n").unwrap();
-                let lines: Vec<_> = head.split('\n').collect();
-                assert!(lines[0].starts_with("HTTP/1.1 4") || lines[0].starts_with("HTTP/1.0 4"), "{head}");
-                assert!(
-                    lines[1..].iter().all(|line| line.starts_with("Content-") || line.starts_with("Connection:")),
-                    "{head}"
-                );
-                assert!(lines.len() <= 4 && body.lines().count() <= 1, "{response}");
-            }
-        });
     }
 }

@@ -4,6 +4,8 @@ pub mod asciicast;
 pub mod emulator;
 mod escape_filter;
 mod frame;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod keys;
 pub mod lines;
 pub mod live;

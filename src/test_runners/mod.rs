@@ -7,6 +7,8 @@
 //! | cargo test, nextest, go test | The check's output |
 //! | Any other | JUnit XML files that the check writes |
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod hook_log;
 mod junit;
 pub mod output;
@@ -225,33 +227,5 @@ impl ReportReader {
                 }
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::output::OutputParser;
-    use super::*;
-
-    #[test]
-    fn fuzzed_reports_and_output_never_panic() {
-        let seeds: [&[u8]; 6] = [
-            b"<?xml version='1.0' encoding='ISO-8859-1'?><testsuite><testcase name='a'><failure>&lt;<![CDATA[b]]></failure></testcase></testsuite>",
-            b"{\"status\":\"started\",\"id\":\"a\",\"output\":\"\"}\n{\"status\":\"failed\",\"id\":\"a\",\"output\":\"b\"}\n",
-            b"     Running a (t/deps/a-1)\nrunning 2 tests\ntest a ... FAILED\nfailures:\n---- a stdout ----\nb\nfailures:\n    a\ntest result: FAILED. 1 passed; 1 ignored\n",
-            b"    Starting 1 test across 1 binary\n  FAIL [ 0.1s] (1/1) a b\nc\n     Summary [ 1s] 1/2 tests run: 1 passed, 1 skipped\n",
-            b"=== RUN   TestA\nb\n--- PASS: TestA (0s)\nFAIL\tp\t1s\n{\"Time\":1,\"Action\":\"run\",\"Package\":\"p\",\"Test\":\"TestB\"}\n",
-            b"======================================================================\nFAIL: a (b.c)\nRan 2 tests in 1s\nFAILED (skipped=1)\n",
-        ];
-        crate::fuzz::run(&seeds, |input, cut| {
-            let mut parser = OutputParser::default();
-            parser.feed(&input[..cut]);
-            parser.feed(&input[cut..]);
-            let PrintedReports { cargo, nextest, go, unittest } = parser.finish();
-            let from_files = [junit::parse(input).ok(), hook_log::parse(input, "/project").ok()];
-            for report in [cargo, nextest, go, unittest].into_iter().chain(from_files).flatten() {
-                assert!(report.ids().all(|id| report.status_of(id).is_some()));
-            }
-        });
     }
 }

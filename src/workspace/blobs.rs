@@ -4,14 +4,26 @@ use std::cell::RefCell;
 use std::collections::{BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use tempfile::NamedTempFile;
+
 use crate::domain::change::Digest;
+use crate::os::flush::FlushBatch;
 use crate::os::progress;
 
 /// The size of the largest content that is stored. It also limits how much a damaged blob can decompress to.
 pub const MAX_BLOB_BYTES: u64 = 512 << 20;
+
+/// Content up to this size is compressed in memory, which costs far less than setting up a stream.
+const SMALL_BLOB_BYTES: u64 = 1 << 20;
+
+/// A larger blob starts with these bytes, and then its size in eight more. To zstd this is a frame that it skips.
+const SIZE_FRAME_START: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 8, 0, 0, 0];
+
+const COMPRESSION_LEVEL: i32 = 1;
 
 /// A directory of blobs.
 pub struct BlobStore {
@@ -33,15 +45,45 @@ impl BlobStore {
     }
 
     /// Stores `content`, and returns its hash. The blob is durable only after [`Self::sync`].
-    pub fn put(&self, content: impl Read) -> io::Result<Digest> {
+    pub fn put(&self, mut content: impl Read) -> io::Result<Digest> {
+        self.put_from(&mut content)
+    }
+
+    fn put_from(&self, content: &mut dyn Read) -> io::Result<Digest> {
+        let mut start = Vec::with_capacity(16 << 10);
+        content.take(SMALL_BLOB_BYTES + 1).read_to_end(&mut start)?;
+        if start.len() as u64 > SMALL_BLOB_BYTES {
+            let (digest, compressed) = self.compress_large(start.chain(content))?;
+            return self.add(digest, |_| Ok(compressed));
+        }
+        self.add(Digest::of(&start), |directory| {
+            let mut compressed = NamedTempFile::new_in(directory)?;
+            compressed.as_file_mut().write_all(&zstd::bulk::compress(&start, COMPRESSION_LEVEL)?)?;
+            Ok(compressed)
+        })
+    }
+
+    fn compress_large(&self, content: impl Read) -> io::Result<(Digest, NamedTempFile)> {
         fs::create_dir_all(&self.directory)?;
-        let mut encoder = zstd::Encoder::new(tempfile::NamedTempFile::new_in(&self.directory)?, 1)?;
+        let mut compressed = NamedTempFile::new_in(&self.directory)?;
+        compressed.write_all(&[SIZE_FRAME_START, [0; 8]].concat())?;
+        let mut encoder = zstd::Encoder::new(compressed, COMPRESSION_LEVEL)?;
         let (digest, size) = copy_hashing(content.take(MAX_BLOB_BYTES + 1), &mut encoder)?;
         if size > MAX_BLOB_BYTES {
             return Err(io::Error::other("it is larger than 512 MiB"));
         }
         let compressed = encoder.finish()?;
+        compressed.as_file().write_all_at(&size.to_le_bytes(), SIZE_FRAME_START.len() as u64)?;
+        Ok((digest, compressed))
+    }
+
+    /// Adds the blob `digest`, unless the store has it. `compress` gets the blob's directory, and returns its file.
+    fn add(&self, digest: Digest, compress: impl FnOnce(&Path) -> io::Result<NamedTempFile>) -> io::Result<Digest> {
         let path = self.path(digest);
+        let directory = path.parent().unwrap_or(&self.directory);
+        if !directory.try_exists()? {
+            fs::create_dir_all(directory)?;
+        }
         // The shared lock keeps `sweep` from removing the blob while it is checked.
         let directory_lock = File::open(&self.directory)?;
         progress::while_waiting(|| directory_lock.lock_shared())?;
@@ -52,8 +94,7 @@ impl BlobStore {
             File::open(&path)?.set_modified(SystemTime::now())
         };
         if reuse_existing().is_err() {
-            fs::create_dir_all(path.parent().unwrap_or(&self.directory))?;
-            compressed.persist(&path)?;
+            compress(directory)?.persist(&path)?;
         }
         self.unsynced.borrow_mut().push(path);
         Ok(digest)
@@ -68,9 +109,10 @@ impl BlobStore {
     pub fn sync_while(&self, check_cancelled: impl Fn() -> io::Result<()>) -> io::Result<()> {
         let mut files = self.unsynced.borrow_mut();
         let directories: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
+        let mut batch = FlushBatch::of_size(files.len());
         for path in files.iter().map(PathBuf::as_path).chain(directories) {
             check_cancelled()?;
-            File::open(path)?.sync_all()?;
+            batch.sync(&File::open(path)?)?;
         }
         // After a failure the list stays, so that the next call tries them all again.
         files.clear();
@@ -84,21 +126,30 @@ impl BlobStore {
     }
 
     /// Writes a blob's content to `out`, and fails if that content does not match its hash.
-    pub fn copy_to(&self, digest: Digest, out: impl Write) -> io::Result<()> {
-        let damaged = || {
-            io::Error::new(
-                io::ErrorKind::InvalidData,
-                format!("the stored content {digest} is damaged; see `checkrein audit`"),
-            )
-        };
-        let file = match (File::open(self.path(digest)), &self.fallback) {
-            (Err(_), Some(fallback)) => File::open(fallback.path(digest))?,
-            (opened, _) => opened?,
-        };
-        match copy_hashing(zstd::Decoder::new(file)?.take(MAX_BLOB_BYTES), out) {
-            Ok((found, _)) if found == digest => Ok(()),
-            Err(error) if error.raw_os_error().is_some() => Err(error),
-            _ => Err(damaged()),
+    pub fn copy_to(&self, digest: Digest, mut out: impl Write) -> io::Result<()> {
+        io::copy(&mut self.open(digest)?, &mut out).map(drop)
+    }
+
+    /// Returns a reader of a blob's content. It fails at the end if that content does not match its hash.
+    pub fn open(&self, digest: Digest) -> io::Result<BlobReader> {
+        let content = zstd::Decoder::new(self.open_compressed(digest)?)?.take(MAX_BLOB_BYTES);
+        Ok(BlobReader { content, hasher: blake3::Hasher::new(), digest })
+    }
+
+    /// Returns the size of a blob's content. This does not read a large blob, unless an earlier release has stored it.
+    pub fn size(&self, digest: Digest) -> io::Result<u64> {
+        let mut start = Vec::new();
+        self.open_compressed(digest)?.take(16).read_to_end(&mut start)?;
+        match start.strip_prefix(&SIZE_FRAME_START).and_then(|size| size.try_into().ok()) {
+            Some(size) => Ok(u64::from_le_bytes(size)),
+            None => io::copy(&mut self.open(digest)?, &mut io::sink()),
+        }
+    }
+
+    fn open_compressed(&self, digest: Digest) -> io::Result<File> {
+        match (File::open(self.path(digest)), &self.fallback) {
+            (Err(_), Some(fallback)) => File::open(fallback.path(digest)),
+            (opened, _) => opened,
         }
     }
 
@@ -134,6 +185,30 @@ impl BlobStore {
     fn path(&self, digest: Digest) -> PathBuf {
         let hex = digest.to_string();
         self.directory.join(&hex[..2]).join(&hex[2..])
+    }
+}
+
+/// The content of one blob.
+pub struct BlobReader {
+    content: io::Take<zstd::Decoder<'static, io::BufReader<File>>>,
+    hasher: blake3::Hasher,
+    digest: Digest,
+}
+
+impl Read for BlobReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.content.read(buffer) {
+            Ok(0) if buffer.is_empty() || Digest(self.hasher.finalize()) == self.digest => Ok(0),
+            Ok(length @ 1..) => {
+                self.hasher.update(&buffer[..length]);
+                Ok(length)
+            }
+            Err(error) if error.raw_os_error().is_some() => Err(error),
+            _ => {
+                let message = format!("the stored content {} is damaged; see `checkrein audit`", self.digest);
+                Err(io::Error::new(io::ErrorKind::InvalidData, message))
+            }
+        }
     }
 }
 

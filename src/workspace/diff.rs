@@ -1,6 +1,6 @@
 //! Computes the line diff between two versions of a file.
 
-use std::io;
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use similar::{Algorithm, DiffTag};
@@ -23,15 +23,29 @@ pub struct Hunk<'a> {
     pub lines: Vec<(u8, &'a [u8])>,
 }
 
-/// Returns the old and the new content of `file`. A side on which the file does not exist is empty.
+/// Returns the old and the new content of `file`, as [`content`] reads them.
 pub fn contents(file: &FileChange, blobs: &BlobStore) -> io::Result<(Vec<u8>, Vec<u8>)> {
-    let read = |version: Option<FileVersion>| version.map_or(Ok(Vec::new()), |version| blobs.get(version.content));
-    Ok((read(file.old)?, read(file.new)?))
+    Ok((content(file.old, blobs)?, content(file.new, blobs)?))
+}
+
+/// Returns the content of one side of a change, which is empty if the file does not exist there. Of a file that is too
+/// large to be text, this reads only the start. [`is_cut`] tells whether that has happened.
+pub fn content(version: Option<FileVersion>, blobs: &BlobStore) -> io::Result<Vec<u8>> {
+    let mut content = Vec::new();
+    if let Some(version) = version {
+        blobs.open(version.content)?.take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut content)?;
+    }
+    Ok(content)
+}
+
+/// Returns whether a result of [`content`] may be only the start of the file.
+pub fn is_cut(content: &[u8]) -> bool {
+    content.len() > MAX_TEXT_BYTES
 }
 
 /// Returns whether `content` can be compared and merged line by line.
 pub fn is_text(content: &[u8]) -> bool {
-    content.len() <= MAX_TEXT_BYTES && !content.contains(&0)
+    !is_cut(content) && !content.contains(&0)
 }
 
 pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {

@@ -1,28 +1,41 @@
 //! Writes a change as a patch that `git apply` accepts.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 
 use super::blobs::BlobStore;
 use super::diff;
-use crate::domain::change::{FileChange, FileKind, FileVersion};
+use crate::domain::change::{Digest, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 
+const NO_OBJECT: &str = "0000000000000000000000000000000000000000";
+
+/// What a patch says about a file that is binary or very large.
+#[derive(Clone, Copy, PartialEq)]
+pub enum BinaryFiles {
+    /// It has the whole content, so that the patch applies.
+    Whole,
+    /// It has one line that names the file, for a reader.
+    Named,
+}
+
 /// Writes one file's part of the patch.
-pub fn write(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io::Result<()> {
+pub fn write(file: &FileChange, blobs: &BlobStore, binary_files: BinaryFiles, out: &mut dyn Write) -> io::Result<()> {
     match (file.old, file.new) {
         // git writes a file that became a link, or the reverse, as a deletion and an addition.
         (Some(old), Some(new)) if (old.kind == FileKind::Link) != (new.kind == FileKind::Link) => {
-            write_file(&FileChange { new: None, ..file.clone() }, blobs, out)?;
-            write_file(&FileChange { old: None, ..file.clone() }, blobs, out)
+            write_file(&FileChange { new: None, ..file.clone() }, blobs, binary_files, out)?;
+            write_file(&FileChange { old: None, ..file.clone() }, blobs, binary_files, out)
         }
-        _ => write_file(file, blobs, out),
+        _ => write_file(file, blobs, binary_files, out),
     }
 }
 
-fn write_file(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io::Result<()> {
+fn write_file(file: &FileChange, blobs: &BlobStore, binary_files: BinaryFiles, out: &mut dyn Write) -> io::Result<()> {
     let (old, new) = diff::contents(file, blobs)?;
     let (old_mode, new_mode) = (file.old.map(git_mode), file.new.map(git_mode));
-    if old_mode == new_mode && old == new {
+    let digest = |version: Option<FileVersion>| version.map_or(Digest::of(b""), |version| version.content);
+    let has_same_content = digest(file.old) == digest(file.new);
+    if old_mode == new_mode && has_same_content {
         return Ok(());
     }
     let (old_name, new_name) = (quoted("a", &file.path), quoted("b", &file.path));
@@ -33,22 +46,37 @@ fn write_file(file: &FileChange, blobs: &BlobStore, out: &mut impl Write) -> io:
         (Some(old), Some(new)) if old != new => writeln!(out, "old mode {old}\nnew mode {new}")?,
         _ => {}
     }
-    if old == new {
+    if has_same_content {
         return Ok(());
     }
-    let is_text = diff::is_text(&old) && diff::is_text(&new);
-    let digits = if is_text { 12 } else { 40 };
-    let id = |version: Option<FileVersion>, content: &[u8]| version.map_or("0".repeat(40), |_| object_id(content));
     let same_mode = match old_mode {
         Some(mode) if old_mode == new_mode => format!(" {mode}"),
         _ => String::new(),
     };
-    writeln!(out, "index {:.digits$}..{:.digits$}{same_mode}", id(file.old, &old), id(file.new, &new))?;
-    if !is_text {
-        writeln!(out, "GIT binary patch")?;
-        write_literal(&new, out)?;
-        return write_literal(&old, out);
+    if !(diff::is_text(&old) && diff::is_text(&new)) {
+        if binary_files == BinaryFiles::Named {
+            return writeln!(out, "Binary files {old_name} and {new_name} differ");
+        }
+        let id = |version: Option<FileVersion>| match version {
+            Some(FileVersion { content, .. }) => object_id(blobs.size(content)?, &mut blobs.open(content)?),
+            None => Ok(NO_OBJECT.into()),
+        };
+        writeln!(out, "index {}..{}{same_mode}\nGIT binary patch", id(file.old)?, id(file.new)?)?;
+        for version in [file.new, file.old] {
+            match version {
+                Some(FileVersion { content, .. }) => {
+                    write_literal(blobs.size(content)?, &mut blobs.open(content)?, out)?
+                }
+                None => write_literal(0, &mut io::empty(), out)?,
+            }
+        }
+        return Ok(());
     }
+    let id = |version: Option<FileVersion>, mut text: &[u8]| match version {
+        Some(_) => object_id(text.len() as u64, &mut text),
+        None => Ok(NO_OBJECT.into()),
+    };
+    writeln!(out, "index {:.12}..{:.12}{same_mode}", id(file.old, &old)?, id(file.new, &new)?)?;
     // A tab marks the end of a name that contains spaces, since a date may follow the name.
     let side = |version: Option<FileVersion>, name: &str| match version {
         None => "/dev/null".to_owned(),
@@ -78,10 +106,15 @@ fn git_mode(version: FileVersion) -> &'static str {
 }
 
 /// Returns git's SHA-1 id for a blob with this content.
-fn object_id(content: &[u8]) -> String {
-    let mut hasher = sha1_smol::Sha1::from(format!("blob {}\0", content.len()));
-    hasher.update(content);
-    hasher.digest().to_string()
+fn object_id(size: u64, content: &mut dyn Read) -> io::Result<String> {
+    let mut hasher = sha1_smol::Sha1::from(format!("blob {size}\0"));
+    let mut buffer = [0; 16 << 10];
+    loop {
+        match content.read(&mut buffer)? {
+            0 => return Ok(hasher.digest().to_string()),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
 }
 
 /// Returns `side/path` as git writes it in a patch: in quotes and with octal escapes if it has unusual bytes.
@@ -96,19 +129,32 @@ fn quoted(side: &str, path: &RelPath) -> String {
 
 /// Writes `content` in git's binary patch format: compressed with zlib, and encoded in base 85, in lines that each
 /// begin with a letter for their length.
-fn write_literal(content: &[u8], out: &mut impl Write) -> io::Result<()> {
+fn write_literal(size: u64, content: &mut dyn Read, out: &mut dyn Write) -> io::Result<()> {
     const DIGITS: &[u8; 85] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz!#$%&()*+-;<=>?@^_`{|}~";
-    let mut encoder = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::fast());
-    encoder.write_all(content)?;
-    writeln!(out, "literal {}", content.len())?;
-    for chunk in encoder.finish()?.chunks(52) {
-        let mut line = vec![DIGITS[9 + chunk.len()]];
-        for group in chunk.chunks(4) {
-            let value = (0..4).fold(0, |value, index| value << 8 | usize::from(group.get(index).copied().unwrap_or(0)));
-            line.extend((0..5).rev().map(|power| DIGITS[value / 85_usize.pow(power) % 85]));
+    const BYTES_PER_LINE: usize = 52;
+    writeln!(out, "literal {size}")?;
+    let mut compressed = flate2::read::ZlibEncoder::new(content, flate2::Compression::fast());
+    let mut block = Vec::new();
+    let mut lines = Vec::new();
+    while (&mut compressed).take(1000 * BYTES_PER_LINE as u64).read_to_end(&mut block)? > 0 {
+        for chunk in block.chunks(BYTES_PER_LINE) {
+            lines.push(DIGITS[9 + chunk.len()]);
+            for group in chunk.chunks(4) {
+                let mut padded = [0; 4];
+                padded[..group.len()].copy_from_slice(group);
+                let mut value = u32::from_be_bytes(padded);
+                let mut digits = [0; 5];
+                for digit in digits.iter_mut().rev() {
+                    *digit = DIGITS[(value % 85) as usize];
+                    value /= 85;
+                }
+                lines.extend_from_slice(&digits);
+            }
+            lines.push(b'\n');
         }
-        line.push(b'\n');
-        out.write_all(&line)?;
+        out.write_all(&lines)?;
+        block.clear();
+        lines.clear();
     }
     writeln!(out)
 }

@@ -141,6 +141,20 @@ impl FileTree {
         }
     }
 
+    /// A faster form of [`Self::open_file`] for a tree in which no sandbox can put a device. It learns the file's type only
+    /// after opening it.
+    pub fn open_trusted_file(&self, path: &RelPath) -> io::Result<File> {
+        let file = match self.resolve(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY, 0) {
+            // A file server holds a lease on the file, and has to be waited for.
+            Err(Errno::WOULDBLOCK) => return self.open_file(path),
+            opened => File::from(opened?),
+        };
+        match FileMetadata::of(&file)?.kind {
+            EntryKind::File => Ok(file),
+            _ => Err(io::Error::other("it is not a regular file")),
+        }
+    }
+
     /// Returns a reader of a file's bytes, or of a symlink's target.
     pub fn open_content(&self, path: &RelPath, kind: FileKind) -> io::Result<Box<dyn Read>> {
         Ok(match kind {
@@ -163,10 +177,8 @@ impl FileTree {
         std::fs::set_permissions(fd_path(&self.resolve(path, OFlags::PATH, 0)?), Permissions::from_mode(mode))
     }
 
-    pub fn set_modified(&self, path: &RelPath, (seconds, nanoseconds): FileTime) -> io::Result<()> {
-        let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() };
-        let times = Timestamps { last_access: time, last_modification: time };
-        Ok(fs::utimensat(self.parent(path)?, path.name(), &times, AtFlags::SYMLINK_NOFOLLOW)?)
+    pub fn set_modified(&self, path: &RelPath, time: FileTime) -> io::Result<()> {
+        Ok(fs::utimensat(self.parent(path)?, path.name(), &timestamps(time), AtFlags::SYMLINK_NOFOLLOW)?)
     }
 
     /// Creates `directory` and any missing parents.
@@ -185,6 +197,11 @@ impl FileTree {
         Ok(())
     }
 
+    /// Creates an empty file that only its owner may use. `path` must not exist, and its directory must.
+    pub fn create_file(&self, path: &RelPath) -> io::Result<File> {
+        Ok(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?.into())
+    }
+
     /// Creates a file or symlink at `path`, which must not exist, in a directory that does. `fill` writes the content.
     pub fn create<T>(
         &self,
@@ -194,7 +211,7 @@ impl FileTree {
     ) -> io::Result<T> {
         match kind {
             FileKind::File { mode } => {
-                let mut file = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
+                let mut file = self.create_file(path)?;
                 let filled = fill(&mut file)?;
                 file.set_permissions(Permissions::from_mode(mode))?;
                 Ok(filled)
@@ -221,7 +238,7 @@ impl FileTree {
         match metadata.file_kind() {
             Some(FileKind::File { mode }) => {
                 let mut from = other.open_file(path)?;
-                let mut to = File::from(self.resolve(path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?);
+                let mut to = self.create_file(path)?;
                 while io::copy(&mut (&mut from).take(CHUNK), &mut to)? == CHUNK {
                     cancel.check()?;
                 }
@@ -288,6 +305,16 @@ impl FileTree {
         let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         fs::openat2(&self.0, path, flags, Mode::from_raw_mode(mode), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS)
     }
+}
+
+/// Sets the time at which an open file was last modified.
+pub fn set_file_modified(file: &File, time: FileTime) -> io::Result<()> {
+    Ok(fs::futimens(file, &timestamps(time))?)
+}
+
+fn timestamps((seconds, nanoseconds): FileTime) -> Timestamps {
+    let time = Timespec { tv_sec: seconds, tv_nsec: nanoseconds.into() };
+    Timestamps { last_access: time, last_modification: time }
 }
 
 /// Returns a path in `/proc/self/fd` for whatever `file` is open on, however long its real path is.

@@ -97,10 +97,10 @@ fn print_progress(status: &TaskStatus, progress: &mut output::ProgressPrinter) {
     }
 }
 
-/// Prints the check that is running.
+/// Prints the check that is running, or how far the copy of a large project has got.
 pub fn print_activity(run: &Run, progress: &mut output::ProgressPrinter) {
     if let Some(activity) = run.activity()
-        && activity.starts_with("checking")
+        && (activity.starts_with("checking") || activity.starts_with("copying the source:"))
     {
         progress.print_once(activity.into());
     }

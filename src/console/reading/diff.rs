@@ -168,6 +168,10 @@ impl FileDiff {
     fn read(change: &FileChange, blobs: &BlobStore, with_lines: bool) -> std::io::Result<Self> {
         let (old, new) = if with_lines { diff::contents(change, blobs)? } else { Default::default() };
         let mut file = Self::from_contents(change.clone(), &old, &new);
+        if !(diff::is_text(&old) && diff::is_text(&new)) {
+            let size = |version: Option<FileVersion>| version.map_or(Ok(0), |version| blobs.size(version.content));
+            file.remarks.push(format!("binary or very large: {} → {} bytes", size(change.old)?, size(change.new)?));
+        }
         if !with_lines {
             file.remarks.push("the change is too long to show: read this with `checkrein diff`".into());
         }
@@ -201,11 +205,9 @@ impl FileDiff {
             colours: OnceLock::new(),
             has_applied_marks: false,
         };
-        if !(diff::is_text(old) && diff::is_text(new)) {
-            file.remarks.push(format!("binary or very large: {} → {} bytes", old.len(), new.len()));
-            return file;
+        if diff::is_text(old) && diff::is_text(new) {
+            file.add_hunks(old, new);
         }
-        file.add_hunks(old, new);
         file
     }
 

@@ -62,7 +62,8 @@ fn patch_lines(engine: &Engine, from: RunKey, to: RunKey) -> Result<Vec<String>>
     let mut lines = Vec::new();
     for file in &diff.change.files {
         let mut patch = Vec::new();
-        patch::write(file, &diff.blobs, &mut patch).cannot(format_args!("read the change to {}", file.path))?;
+        patch::write(file, &diff.blobs, patch::BinaryFiles::Named, &mut patch)
+            .cannot(format_args!("read the change to {}", file.path))?;
         let patch = String::from_utf8_lossy(&patch);
         let shown = patch.lines().filter(|line| !line.starts_with("diff --git ") || !patch.contains("\n+++ "));
         lines.extend(shown.map(|line| text::escape_invisible(&text::shorten(&line.replace('\t', "    "), 500))));

@@ -173,7 +173,7 @@ pub fn perform_deferred(
             export::write_files(base, change, &job.blobs, &directory.join(VERIFIED_FILES), &job.project.cancel)?;
         let mut out = std::io::BufWriter::new(File::create(directory.join(VERIFIED_PATCH))?);
         for file in &change.files {
-            patch::write(file, &job.blobs, &mut out)?;
+            patch::write(file, &job.blobs, patch::BinaryFiles::Whole, &mut out)?;
         }
         out.flush()?;
         std::io::Result::Ok(links)

@@ -66,7 +66,7 @@ pub fn find(engine: &Engine, target: &Target, selected: &ChangeSelection) -> Res
         // The contents of a live change are in a temporary store.
         let diff = super::diff::diff(engine, task, run)?;
         for content in diff.change.contents() {
-            diff.blobs.get(content).and_then(|bytes| blobs.put(&bytes[..])).cannot("read the change")?;
+            diff.blobs.open(content).and_then(|content| blobs.put(content)).cannot("read the change")?;
         }
         diff.change
     } else {

@@ -105,7 +105,9 @@ pub fn export(engine: &Engine, task: &Task, run: &Run, directory: &Path) -> Resu
                 .for_each_chained_event(run.key, |link| writeln!(out, "{}", link.line()).cannot("write"))
                 .map_err(io::Error::other)
         })?;
-        write("change.patch", &|out| change.files.iter().try_for_each(|file| patch::write(file, &blobs, out)))?;
+        write("change.patch", &|out| {
+            change.files.iter().try_for_each(|file| patch::write(file, &blobs, patch::BinaryFiles::Whole, out))
+        })?;
         write("terminal.cast", &|out| {
             asciicast::write(
                 RecordingReader::new(engine.paths.recording(run.key)),

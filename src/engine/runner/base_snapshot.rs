@@ -104,7 +104,12 @@ pub fn create(job: &Job) -> Result<Base> {
             unapplied.push((ancestor.run_id(run.number), run, change));
         }
     }
-    let (mut base, notes) = Base::snapshot(project, BaseHolder::Run(job.key))?;
+    let show_progress = |percent: usize, files: usize| {
+        if let Err(error) = job.set_activity(format!("copying the source: {percent}% of {files} files")) {
+            tracing::info!("the copy goes on without showing its progress: {}", error.chain());
+        }
+    };
+    let (mut base, notes) = Base::snapshot_with_progress(project, BaseHolder::Run(job.key), &show_progress)?;
     for note in notes {
         job.record_run_note(note);
     }

@@ -97,13 +97,18 @@ impl Store {
     }
 
     fn in_transaction<T>(&self, behavior: TransactionBehavior, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if !self.connection.is_autocommit() {
-            return work();
-        }
-        let transaction = Transaction::new_unchecked(&self.connection, behavior)?;
+        let transaction = self.begin(behavior)?;
         let result = work()?;
-        transaction.commit()?;
+        commit(transaction)?;
         Ok(result)
+    }
+
+    /// Begins a transaction, unless one is open already.
+    fn begin(&self, behavior: TransactionBehavior) -> Result<Option<Transaction<'_>>> {
+        if !self.connection.is_autocommit() {
+            return Ok(None);
+        }
+        Ok(Some(Transaction::new_unchecked(&self.connection, behavior)?))
     }
 
     /// Runs a query, and converts each row with `read`.
@@ -144,6 +149,10 @@ impl From<rusqlite::Error> for Error {
             _ => error,
         }
     }
+}
+
+fn commit(transaction: Option<Transaction<'_>>) -> Result<()> {
+    Ok(transaction.map_or(Ok(()), Transaction::commit)?)
 }
 
 fn to_json(value: &impl Serialize) -> Result<String> {

@@ -37,7 +37,7 @@ pub fn queue(store: &Store, blobs: &BlobStore, task: &Task, run: &Run) -> Result
     }
     let mut diff = Vec::new();
     for file in &changes::including_applied_steps(store, run, blobs)?.files {
-        patch::write(file, blobs, &mut diff).cannot("read the change")?;
+        patch::write(file, blobs, patch::BinaryFiles::Named, &mut diff).cannot("read the change")?;
     }
     let findings = summary::finding_lines_for_agent(run).into_iter().take(MAX_FINDINGS);
     let findings: Vec<_> = findings.map(|finding| format!("- {}", text::shorten(&finding.text, 400))).collect();

@@ -7,6 +7,8 @@
 mod connection;
 mod daemon;
 mod examine;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod kill;
 mod protocol;
 mod remote;

@@ -1,5 +1,7 @@
 //! Decides, by a role's `[commands]` rules, whether a run may start a program.
 
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod invocation;
 pub mod rule;
 

@@ -219,24 +219,4 @@ pub mod tests {
             assert!(CommandRule::parse(rule).is_err(), "{rule}");
         }
     }
-
-    #[test]
-    fn a_fuzzed_command_that_matches_an_allow_rule_also_matches_the_same_deny_rule() {
-        let seeds: [&[u8]; 5] = [
-            b"git push -f|/usr/lib/git-push -C x --force=1 -- a",
-            b"rm -rf|rm -r 'a b' -f",
-            b"pip install|python3.11 -W x -Impip -q install",
-            b"cargo publish|cargo +nightly --color never publish",
-            b"./a.sh b|sh -e ./a.sh \"b\"",
-        ];
-        crate::fuzz::run(&seeds, |input, _| {
-            let text = String::from_utf8_lossy(input);
-            let (rule, line) = text.split_once('|').unwrap_or((&text, &text));
-            let Ok(rule) = CommandRule::parse(rule) else { return };
-            let invocation = Invocation::from_argv(line.split(' ').map(Into::into).collect());
-            for form in invocation.forms() {
-                assert!(!rule.matches(&form, OnAmbiguity::NoMatch) || rule.matches(&form, OnAmbiguity::Match));
-            }
-        });
-    }
 }

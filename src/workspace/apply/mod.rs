@@ -22,6 +22,7 @@ use crate::domain::run::RunKey;
 use crate::domain::text;
 use crate::error::{Error, ErrorContext, Result};
 use crate::os::cancel::CancelToken;
+use crate::os::flush::FlushBatch;
 use crate::os::lock::FileLock;
 pub use swap::is_temporary;
 use swap::{KeepWritersOut, SwapObstacle, SwapResult, SwapSlot};
@@ -133,14 +134,10 @@ impl<'a> Applier<'a> {
         for file in &deleted {
             self.with_slot("delete", file, |slot| slot.swap(file.old))?;
         }
+        self.write_drafts(&written, &deleted, change)?;
         for file in &written {
-            if self.is_directory(&file.path).cannot(format_args!("read {}", file.path))? {
-                for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
-                    self.with_slot("delete", inner, |slot| slot.discard(&[inner.old]))?;
-                }
-            }
             self.with_slot("write", file, |slot| {
-                self.prepare_swap(slot, &file.path, file.new, change)?;
+                slot.fill_from_draft()?;
                 slot.swap(file.old)
             })?;
         }
@@ -154,6 +151,26 @@ impl<'a> Applier<'a> {
             self.remove_empty_parents(&file.path);
         }
         self.sync_directories(change).cannot("sync the project")
+    }
+
+    /// Writes the new content of each file beside it, and waits until all of it is on the disk. A power cut therefore
+    /// never leaves an incomplete file under one of the project's own names.
+    fn write_drafts(&self, written: &[&FileChange], deleted: &[&FileChange], change: &Change) -> Result<()> {
+        for file in written {
+            if self.is_directory(&file.path).cannot(format_args!("read {}", file.path))? {
+                for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
+                    self.with_slot("delete", inner, |slot| slot.discard(&[inner.old]))?;
+                }
+            }
+            self.with_slot("write", file, |slot| self.prepare_swap(slot, &file.path, file.new, change).map(Ok))?;
+        }
+        let mut batch = FlushBatch::of_size(written.len());
+        for file in written {
+            if let Some(version) = file.new {
+                self.with_slot("write", file, |slot| slot.sync_draft(version, &mut batch).map(Ok))?;
+            }
+        }
+        Ok(())
     }
 
     /// Rolls back the write in the journal, except for files that the user has saved since, and closes the journal.
@@ -223,11 +240,15 @@ impl<'a> Applier<'a> {
             }
             prepared => prepared?,
         }
+        if let Some(version) = from_store {
+            slot.sync_draft(version, &mut FlushBatch::of_size(1))?;
+            slot.fill_from_draft()?;
+        }
         Ok(slot.swap(file.new)?.is_ok())
     }
 
     /// Removes any empty directories at `path`. If there is a `version`, creates the parent directories and writes it
-    /// into the slot.
+    /// as the slot's draft.
     fn prepare_swap(
         &self,
         slot: &SwapSlot<'_>,
@@ -240,7 +261,7 @@ impl<'a> Applier<'a> {
         }
         let Some(version) = version else { return Ok(()) };
         self.create_parent_directories(path, &change.directories)?;
-        slot.fill(version, self.blobs)
+        slot.write_draft(version, self.blobs)
     }
 
     fn slot<'s>(&'s self, path: &'s RelPath) -> SwapSlot<'s> {
@@ -253,9 +274,10 @@ impl<'a> Applier<'a> {
 
     fn sync_directories(&self, change: &Change) -> io::Result<()> {
         let directories: BTreeSet<_> = change.files.iter().flat_map(|file| file.path.directories()).collect();
+        let mut batch = FlushBatch::of_size(directories.len());
         for directory in directories.iter().chain([&RelPath::root()]) {
             if self.is_directory(directory)? {
-                self.tree.open_directory(directory)?.sync_all()?;
+                batch.sync(&self.tree.open_directory(directory)?)?;
             }
         }
         Ok(())
@@ -264,6 +286,9 @@ impl<'a> Applier<'a> {
     /// Creates the parent directories of `path`. A directory that is restored gets its mode from `modes`, so that it is
     /// no more accessible than before.
     fn create_parent_directories(&self, path: &RelPath, modes: &[(RelPath, u32)]) -> io::Result<()> {
+        if self.is_directory(&path.parent())? {
+            return Ok(());
+        }
         for directory in path.directories() {
             match self.tree.metadata(&directory)? {
                 Some(metadata) if metadata.kind == EntryKind::Directory => continue,

@@ -5,13 +5,15 @@
 //! that content. All the hidden names are derived from the path, so they can be found again after a crash.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::time::{Duration, Instant};
 
-use crate::domain::change::{Digest, FileVersion};
+use crate::domain::change::{Digest, FileKind, FileVersion};
 use crate::domain::path::RelPath;
+use crate::os::flush::FlushBatch;
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::tree::{EntryKind, FileMetadata, FileTree};
 
@@ -76,14 +78,24 @@ impl<'a> SwapSlot<'a> {
         self.tree.version(&self.slot)
     }
 
-    /// Writes `version` into the empty slot, and waits until it is on the disk.
-    pub fn fill(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
-        self.tree.create(&self.draft, version.kind, |out| blobs.copy_to(version.content, out))?;
-        if self.tree.metadata(&self.draft)?.is_some_and(|metadata| metadata.kind == EntryKind::File) {
-            let draft = self.tree.open_file(&self.draft)?;
-            self.keep_owner(&draft)?;
-            draft.sync_all()?;
-        }
+    /// Writes `version` under the draft's name. [`Self::sync_draft`] and [`Self::fill_from_draft`] must follow.
+    pub fn write_draft(&self, version: FileVersion, blobs: &BlobStore) -> io::Result<()> {
+        let FileKind::File { mode } = version.kind else {
+            return self.tree.create(&self.draft, version.kind, |out| blobs.copy_to(version.content, out));
+        };
+        let mut draft = self.tree.create_file(&self.draft)?;
+        blobs.copy_to(version.content, &mut draft)?;
+        draft.set_permissions(Permissions::from_mode(mode))?;
+        self.keep_owner(&draft)
+    }
+
+    /// Waits until the draft is on the disk. A link gets there with its directory.
+    pub fn sync_draft(&self, version: FileVersion, batch: &mut FlushBatch) -> io::Result<()> {
+        if version.kind == FileKind::Link { Ok(()) } else { batch.sync(&self.tree.open_file(&self.draft)?) }
+    }
+
+    /// Moves the draft into the empty slot.
+    pub fn fill_from_draft(&self) -> io::Result<()> {
         self.tree.rename_without_replacing(&self.draft, &self.slot)
     }
 

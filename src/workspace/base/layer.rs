@@ -1,15 +1,14 @@
 //! Writes one layer of a base, which holds whatever differs between the real tree and the earlier layers.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 
+use super::copier::{CopiedFile, CopyProgress, FileCopier};
 use super::manifest::{BaseFile, BaseManifest};
 use super::scan::{ProjectScan, ScannedFile};
-use crate::domain::change::{Digest, FileKind, FileVersion};
+use crate::domain::change::Digest;
 use crate::domain::path::RelPath;
 use crate::os::cancel::CancelToken;
-use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::GitFileSource;
 use crate::workspace::git::index::{self, IndexEntry};
 use crate::workspace::tree::{FileMetadata, FileTime, FileTree};
@@ -26,6 +25,7 @@ pub struct LayerWriter<'a> {
     /// When the scan started, in Unix seconds.
     pub scan_started_at: i64,
     pub cancel: &'a CancelToken,
+    pub on_progress: CopyProgress<'a>,
 }
 
 /// The result of writing a layer.
@@ -51,10 +51,8 @@ impl LayerWriter<'_> {
 
         // The manifest's files and the scanned files are both sorted, so they are compared in a single pass.
         let mut earlier = manifest.files.iter_mut().peekable();
-        let layer_index = manifest.layers.len();
-        let mut copied = Vec::new();
+        let mut outdated = Vec::new();
         let mut gone = Vec::new();
-        let mut unreadable = Vec::new();
         for (path, scanned) in &self.scan.files {
             self.cancel.check()?;
             while let Some((deleted, _)) = earlier.next_if(|(old, _)| *old < path) {
@@ -67,26 +65,41 @@ impl LayerWriter<'_> {
                 base_file.is_source = scanned.is_source;
                 continue;
             }
-            match self.open(path, scanned) {
-                Ok(content) => {
-                    touched.insert(path.parent());
-                    copied.push((path.clone(), self.copy(path, scanned, content, layer_index)?));
-                }
+            outdated.push((path, scanned));
+        }
+        gone.extend(earlier.map(|(path, _)| path.clone()));
+
+        for siblings in outdated.chunk_by(|a, b| a.0.has_same_parent(b.0)) {
+            let directory = siblings[0].0.parent();
+            if touched.insert(directory.clone()) {
+                self.layer.create_dir_all(&directory)?;
+            }
+        }
+        let copier = FileCopier { project: self.project, layer: self.layer, cancel: self.cancel };
+        let mut copied = Vec::with_capacity(outdated.len());
+        let mut unreadable = Vec::new();
+        for (outcome, (path, scanned)) in copier.copy_all(&outdated, self.on_progress)?.into_iter().zip(outdated) {
+            match outcome {
+                Ok(file) => copied.push((path.clone(), self.finish_copy(path, scanned, file, manifest.layers.len())?)),
                 Err(error) => {
                     if error.kind() != io::ErrorKind::NotFound {
                         unreadable.push(path.clone());
                     }
-                    if old.is_some() {
+                    if manifest.files.contains_key(path) {
                         gone.push(path.clone());
                     }
                 }
             }
         }
-        gone.extend(earlier.map(|(path, _)| path.clone()));
         for path in &gone {
             manifest.files.remove(path);
         }
-        manifest.files.extend(copied);
+        if manifest.files.is_empty() {
+            // Building a map from sorted pairs is several times faster than inserting them.
+            manifest.files = copied.into_iter().collect();
+        } else {
+            manifest.files.extend(copied);
+        }
 
         gone.extend(old_directories.difference(&manifest.directories).cloned());
         // Only the outermost deleted path needs a whiteout, and only if nothing has replaced it.
@@ -123,33 +136,20 @@ impl LayerWriter<'_> {
         }
     }
 
-    fn open<'s>(&self, path: &RelPath, scanned: &'s ScannedFile) -> io::Result<Box<dyn Read + 's>> {
-        Ok(match &scanned.git_source {
-            None => self.project.open_content(path, kind_of(&scanned.metadata))?,
-            Some(GitFileSource::Copy(file)) => Box::new(File::open(file)?),
-            Some(GitFileSource::Generated(bytes)) => Box::new(&bytes[..]),
-        })
-    }
-
-    /// Writes one file into the layer, and returns its entry for the manifest.
-    fn copy(&self, path: &RelPath, scanned: &ScannedFile, content: impl Read, layer: usize) -> io::Result<BaseFile> {
-        let kind = kind_of(&scanned.metadata);
-        self.layer.create_dir_all(&path.parent())?;
-        let (content, _) = self.layer.create(path, kind, |out| copy_hashing(self.cancel.reader(content), out))?;
-        // The metadata is read again, because a file that was written during the copy must not keep an earlier time.
-        let now = if scanned.git_source.is_none() { self.project.metadata(path).ok().flatten() } else { None };
-        let metadata = now.unwrap_or(scanned.metadata);
+    /// Returns the manifest's entry for a file that has been copied. If that is git's index, this also sets its time.
+    fn finish_copy(
+        &self,
+        path: &RelPath,
+        scanned: &ScannedFile,
+        file: CopiedFile,
+        layer: usize,
+    ) -> io::Result<BaseFile> {
+        let CopiedFile { version, metadata } = file;
         let is_index = scanned.git_source.is_some() && path.name() == "index" && path.parent().name() == ".git";
-        let earliest_edit = if is_index { self.earliest_hidden_edit(path) } else { None };
-        self.layer.set_modified(path, earliest_edit.map_or(metadata.modified, |edit| edit.min(metadata.modified)))?;
-        let is_settled = self.is_settled(&metadata);
-        Ok(BaseFile {
-            version: FileVersion { kind, content },
-            metadata,
-            is_settled,
-            is_source: scanned.is_source,
-            layer,
-        })
+        if is_index && let Some(edit) = self.earliest_hidden_edit(path) {
+            self.layer.set_modified(path, edit.min(metadata.modified))?;
+        }
+        Ok(BaseFile { version, metadata, is_settled: self.is_settled(&metadata), is_source: scanned.is_source, layer })
     }
 
     /// Returns the time to give to the git index at `path`, if git in the sandbox would otherwise miss an edit.
@@ -184,9 +184,4 @@ impl LayerWriter<'_> {
     fn is_settled(&self, metadata: &FileMetadata) -> bool {
         metadata.changed.0.saturating_add(SETTLING_SECONDS) <= self.scan_started_at
     }
-}
-
-/// Returns the kind of a scanned file, which is always a regular file or a symlink.
-fn kind_of(metadata: &FileMetadata) -> FileKind {
-    metadata.file_kind().unwrap_or(FileKind::Link)
 }

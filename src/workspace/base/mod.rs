@@ -4,6 +4,7 @@
 //! the manifest of a base that is in use, named after its *holder*, which is usually a run. A layer that no manifest
 //! lists is removed.
 
+mod copier;
 mod history_cache;
 mod holder;
 pub mod later_history;
@@ -37,6 +38,7 @@ use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::os::process::boot_id;
 use crate::os::progress;
+use copier::CopyProgress;
 pub use holder::BaseHolder;
 use layer::{LayerWriter, WrittenLayer};
 use manifest::{BaseFile, BaseManifest};
@@ -62,6 +64,15 @@ impl Base {
     /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns any warnings about the
     /// snapshot, which become notes on the run.
     pub fn snapshot(project: &Project, holder: BaseHolder) -> Result<(Self, Vec<String>)> {
+        Self::snapshot_with_progress(project, holder, &|_, _| {})
+    }
+
+    /// Does the same as [`Self::snapshot`], and reports how far a long copy has got.
+    pub fn snapshot_with_progress(
+        project: &Project,
+        holder: BaseHolder,
+        on_progress: CopyProgress<'_>,
+    ) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
         let _lock = lock_bases(project).cannot("lock the project's base")?;
         let started_at = jiff::Timestamp::now().as_second();
@@ -77,7 +88,7 @@ impl Base {
             fs::hard_link(&latest, hold_path(project, holder))
         };
         let write_and_save = || {
-            let written = write_base(project, &tree, &scan, previous, started_at)?;
+            let written = write_base(project, &tree, &scan, previous, started_at, on_progress)?;
             let (saved, source) =
                 run_both(is_large, || save(&written.manifest), || written.manifest.source_digest(&Change::default()));
             saved?;
@@ -315,6 +326,7 @@ fn write_base(
     scan: &ProjectScan,
     latest: Option<BaseManifest>,
     started_at: i64,
+    on_progress: CopyProgress<'_>,
 ) -> io::Result<WrittenLayer> {
     let layers = project.bases.join("layers");
     let is_usable = |previous: &BaseManifest| {
@@ -333,9 +345,15 @@ fn write_base(
     let write = |previous: BaseManifest| {
         let directory = new_layer(project)?;
         let layer = FileTree::open(&directory)?;
-        let mut written =
-            LayerWriter { project: tree, scan, layer: &layer, scan_started_at: started_at, cancel: &project.cancel }
-                .write(previous)?;
+        let mut written = LayerWriter {
+            project: tree,
+            scan,
+            layer: &layer,
+            scan_started_at: started_at,
+            cancel: &project.cancel,
+            on_progress,
+        }
+        .write(previous)?;
         written.manifest.boot_id = boot_id();
         // A new layer that stayed empty is removed again, unless it is the only one.
         if written.manifest.layers.is_empty() || fs::remove_dir(&directory).is_err() {

@@ -73,7 +73,7 @@ impl Merger<'_> {
                 Ok(FileVersion { kind, content: self.blobs.put(&conversion.to_working_form(&content)?[..])? })
             }
             // Markers cannot be put in a file that has another encoding.
-            (None, Some(_)) if !diff::is_text(&self.blobs.get(mine.content)?) => Err(ConflictKind::Binary),
+            (None, Some(_)) if !diff::is_text(&diff::content(Some(mine), self.blobs)?) => Err(ConflictKind::Binary),
             (None, _) => {
                 let new = Some(FileVersion { kind, ..mine });
                 Err(ConflictKind::Lines { merged: FileChange { path: path.clone(), old: None, new } })

@@ -272,7 +272,7 @@ impl<'a> FileMerge<'a> {
                 }
             }
             let open = |_: &RelPath, version: FileVersion| -> io::Result<Box<dyn io::Read>> {
-                Ok(Box::new(io::Cursor::new(blobs.get(version.content)?)))
+                Ok(Box::new(blobs.open(version.content)?))
             };
             renames::detect(deleted, added, open, blobs, &project.cancel)
         })

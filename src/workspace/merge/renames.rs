@@ -53,7 +53,7 @@ pub(super) fn detect(
     }
     let mut old_files = Vec::new();
     for (path, version) in compared() {
-        old_files.push((path, ChunkCounts::read(&blobs.get(version.content)?[..])?));
+        old_files.push((path, ChunkCounts::read(blobs.open(version.content)?)?));
     }
     let old_names = count_names(deleted.iter().map(|file| &file.path));
     let new_names = count_names(added.iter().map(|(path, _)| path));

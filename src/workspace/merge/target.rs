@@ -77,7 +77,7 @@ impl<'a> MergeTarget<'a> {
     /// Opens the content at `path`, which has `version`.
     pub(super) fn open(&self, path: &RelPath, version: FileVersion, blobs: &BlobStore) -> io::Result<Box<dyn Read>> {
         match self.files {
-            _ if self.stacked.file(path).is_some() => Ok(Box::new(io::Cursor::new(blobs.get(version.content)?))),
+            _ if self.stacked.file(path).is_some() => Ok(Box::new(blobs.open(version.content)?)),
             TargetFiles::Tree(tree) => tree.open_content(path, version.kind),
             TargetFiles::Base(base) => {
                 base.content(path, base.manifest.files.get(path).ok_or(io::ErrorKind::NotFound)?)

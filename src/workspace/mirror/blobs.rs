@@ -1,6 +1,6 @@
 //! Mirrors the contents of a change from one blob store to another.
 
-use std::io::{self, Cursor};
+use std::io;
 use std::os::unix::net::UnixStream;
 
 use super::{Entry, FileEntry, Incoming, Listing, OutgoingFile};
@@ -12,7 +12,7 @@ pub fn send(stream: &UnixStream, change: &Change, blobs: &BlobStore) -> io::Resu
     let entry = |id| Entry::File(FileEntry { kind: FileKind::file(0), id, is_source: false });
     let listing = change.contents().map(|digest| (RelPath::new(digest.to_string()), entry(digest))).collect();
     super::send(stream, &listing, |_, file| {
-        Ok(Some(OutgoingFile { content: Box::new(Cursor::new(blobs.get(file.id)?)), modified: (0, 0) }))
+        Ok(Some(OutgoingFile { content: Box::new(blobs.open(file.id)?), modified: (0, 0) }))
     })
 }
 

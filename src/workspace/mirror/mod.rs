@@ -8,6 +8,8 @@
 pub mod blobs;
 mod chunks;
 pub mod directory;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod objects;
 pub mod written;
 

@@ -13,6 +13,7 @@ use super::tree::{EntryKind, FileTree};
 use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::path::RelPath;
 use crate::error::{ErrorContext, Result};
+use crate::os::flush::FlushBatch;
 
 /// Returns what the user has changed: the difference from `base` with `reference` to `current`, which is a new snapshot
 /// of the project. The contents are stored in `blobs`.
@@ -92,10 +93,11 @@ pub fn copy_up(sandbox: &FileTree, change: &Change) -> io::Result<()> {
 pub fn flush(upper: &FileTree, change: &Change) -> io::Result<()> {
     let files = change.files.iter().filter(|file| file.new.is_some()).map(|file| file.path.clone());
     let directories = change.files.iter().flat_map(|file| file.path.directories());
+    let mut batch = FlushBatch::of_size(change.files.len());
     for path in files.chain(directories).chain([RelPath::root()]).collect::<BTreeSet<_>>() {
         match upper.metadata(&path)?.map(|metadata| metadata.kind) {
-            Some(EntryKind::File) => upper.open_file(&path)?.sync_all()?,
-            Some(EntryKind::Directory) => upper.open_directory(&path)?.sync_all()?,
+            Some(EntryKind::File) => batch.sync(&upper.open_file(&path)?)?,
+            Some(EntryKind::Directory) => batch.sync(&upper.open_directory(&path)?)?,
             _ => {}
         }
     }

@@ -1,6 +1,8 @@
 //! Applies the definitions of toolchains to a project's files and to the user's settings.
 
 pub mod detect;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 pub mod install;
 pub mod outside;
 pub mod settings;

@@ -336,15 +336,4 @@ mod tests {
             !cleaned("~/.m2/settings.xml", "<settings><servers><a>b</a></servers></settings>").unwrap().has_settings
         );
     }
-
-    #[test]
-    fn fuzzed_settings_never_panic() {
-        let seeds: [&[u8]; 2] = [b"<a b='c'><d/>e&amp;<![CDATA[f]]></a>", b"[a]\nb = https://c:d@e/?f\\\n  g"];
-        crate::fuzz::run(&seeds, |input, _| {
-            for format in [SettingsSyntax::Lines, SettingsSyntax::Xml] {
-                let file = SettingsFile { paths: Vec::new(), format, keep: Vec::new(), drop: Vec::new() };
-                assert!(!clean(&file, &String::from_utf8_lossy(input)).is_ok_and(|clean| clean.has_settings));
-            }
-        });
-    }
 }

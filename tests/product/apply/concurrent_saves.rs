@@ -63,6 +63,8 @@ fn every_kind_of_save_survives_and_the_rest_is_rolled_back(world: &World) {
         let expected = world
             .shell(&format!("cp -a ../original ../expected; cd ../expected; {save}; {LISTING}; rm -rf ../expected"));
         let stalled = StalledWrite::start(world, &format!("new 2\n{UNCHANGED_LINES}"), &["apply", "work"]);
+        let stalled = stalled.continue_to(world, "many/002");
+        assert_contains(world.read("many/000"), "new");
         world.shell(save);
         let output = stalled.finish();
         assert_eq!(

@@ -77,7 +77,7 @@ fn an_apply_whose_runners_keep_dying_leaves_none(world: &World) {
             let is_stuck = run["runner_pid"] != last
                 && run["runner_pid"].is_i64()
                 && applies.join("journal").exists()
-                && world.project.join("notes.txt/a").exists();
+                && world.project.join("notes.txt").is_dir();
             if is_stuck { Ok(run["runner_pid"].clone()) } else { Err(run.to_string()) }
         });
         world.signal_runner("work", rustix::process::Signal::KILL);

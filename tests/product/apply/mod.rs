@@ -9,6 +9,7 @@ pub mod crashes;
 pub mod edits;
 pub mod history;
 pub mod landing;
+pub mod large;
 pub mod merging;
 pub mod operations;
 pub mod properties;

@@ -89,13 +89,10 @@ fn while_an_apply_waits_for_another(world: &World) {
 }
 
 fn while_an_apply_writes(world: &World) {
-    world.run(
-        "work",
-        &[],
-        "rm notes.txt; mkdir many; for number in $(seq 100 400); do echo $number > many/$number; done",
-    );
+    world.write("many/110", "old\n");
+    world.run("work", &[], "rm notes.txt; for number in $(seq 100 3000); do echo $number > many/$number; done");
     let before = world.shell(LISTING);
-    let stalled = StalledWrite::start(world, "110\n", &["apply", "work"]);
+    let stalled = StalledWrite::start(world, "110\n", &["apply", "work"]).continue_to(world, "many/110");
     world.checkrein(&["kill", "work"]);
     let output = stalled.finish();
     assert_eq!((output.code, world.shell(LISTING), world.state_of("work")), (1, before, json!("review")), "{output:?}");

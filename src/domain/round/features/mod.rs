@@ -2,6 +2,8 @@
 
 mod document;
 mod feature;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod marks;
 mod order;
 
@@ -237,18 +239,5 @@ mod tests {
         assert!(FeatureList::parse(stored).is_err());
         let list = FeatureList::parse_stored(stored).unwrap();
         assert_eq!(list.features.iter().map(|feature| feature.passes).collect::<Vec<_>>(), [false, true]);
-    }
-
-    #[test]
-    fn a_fuzzed_list_is_refused_or_can_be_worked_to_its_end() {
-        let seeds: [&[u8]; 2] = [
-            br#"{"main":{"tasks":[{"id":1,"title":"a","status":"pending","dependencies":[2]},{"id":2,"name":"b"},]}}"#,
-            br#"[{"description":"a","passes":true,"evidence":"x"}, /* b */ {"title":"b","done":false,"priority":1}]"#,
-        ];
-        crate::fuzz::run(&seeds, |bytes, _| {
-            let Ok(list) = FeatureList::parse(bytes) else { return };
-            assert_eq!(list.next().is_none(), list.passing().count() == list.features.len());
-            assert_eq!(list.text_with_progress_from(&list), Ok(list.text.clone()));
-        });
     }
 }

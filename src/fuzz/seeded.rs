@@ -1,9 +1,11 @@
-//! Seeded fuzzing for the parsers' unit tests. It takes real inputs and cuts, splices and garbles them.
+//! Quick, seeded fuzzing for the unit tests. It cuts, splices and garbles a target's seeds, and is not guided by coverage.
 //! `CHECKREIN_TEST_CASES` sets the number of cases.
 
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngSeed, TestRunner};
+
+use super::FuzzTarget;
 
 /// Byte sequences that parsers often get wrong.
 const TRICKY_BYTES: [&[u8]; 22] = [
@@ -31,10 +33,10 @@ const TRICKY_BYTES: [&[u8]; 22] = [
     b"\x1b",
 ];
 
-/// Calls `check` with each mutation of `seeds`, and with an offset at which the test may split that input. A failing
-/// input is shrunk before it is shown.
+/// Checks `target` with mutations of its seeds. A failing input is shrunk before it is shown.
 #[track_caller]
-pub fn run(seeds: &[&[u8]], check: impl Fn(&[u8], usize)) {
+pub fn run(target: &FuzzTarget) {
+    let seeds = &(target.seeds)();
     let cases = std::env::var("CHECKREIN_TEST_CASES").map_or(500, |cases| cases.parse().unwrap());
     let config =
         ProptestConfig { cases, failure_persistence: None, rng_seed: RngSeed::Fixed(10), ..Default::default() };
@@ -69,11 +71,11 @@ pub fn run(seeds: &[&[u8]], check: impl Fn(&[u8], usize)) {
         input
     });
     let outcome = TestRunner::new(config).run(&(inputs, any::<Index>()), |(input, cut)| {
-        check(&input, cut.index(input.len() + 1));
+        (target.check)(&input, cut.index(input.len() + 1));
         Ok(())
     });
     if let Err(proptest::test_runner::TestError::Fail(reason, (input, cut))) = &outcome {
-        panic!("{reason}\non b\"{}\", cut at {}", input.escape_ascii(), cut.index(input.len() + 1));
+        panic!("{}: {reason}\non b\"{}\", cut at {}", target.name, input.escape_ascii(), cut.index(input.len() + 1));
     }
     outcome.unwrap();
 }
