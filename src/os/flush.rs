@@ -23,6 +23,10 @@ impl FlushBatch {
         Self { is_large: files >= MANY_FILES, synced_devices: HashSet::new() }
     }
 
+    pub fn has_synced_file_system(&self) -> bool {
+        !self.synced_devices.is_empty()
+    }
+
     /// Returns once `file` is on the disk.
     pub fn sync(&mut self, file: &File) -> io::Result<()> {
         if !self.is_large {

@@ -7,6 +7,7 @@ pub mod flush;
 pub mod lock;
 pub mod message;
 pub mod own_program;
+pub mod parallel;
 pub mod process;
 pub mod progress;
 pub mod socket;

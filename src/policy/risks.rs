@@ -89,7 +89,7 @@ pub fn flags(file: &FileChange, old: &[u8], new: &[u8], masker: &Masker) -> Vec<
     let padded_path = format!("/{}/", path.to_lowercase());
     let mut flags = Vec::new();
 
-    let is_in_path = |name: &&str| padded_path.contains(&format!("/{name}/"));
+    let is_in_path = |name: &&str| padded_path.contains(name) && padded_path.contains(&format!("/{name}/"));
     if let Some((program, _)) = RISKY_PATHS.iter().find(|(_, names)| names.iter().any(is_in_path)) {
         flags.push(flag(FlagKind::Risky, &format!("may be run by {program} automatically")));
     }

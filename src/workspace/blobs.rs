@@ -6,13 +6,17 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
+use zstd::bulk::{Compressor, Decompressor};
+use zstd::zstd_safe::{self, CParameter};
 
 use crate::domain::change::Digest;
 use crate::os::flush::FlushBatch;
 use crate::os::progress;
+use crate::os::thread::lock;
 
 /// The size of the largest content that is stored. It also limits how much a damaged blob can decompress to.
 pub const MAX_BLOB_BYTES: u64 = 512 << 20;
@@ -25,18 +29,24 @@ const SIZE_FRAME_START: [u8; 8] = [0x50, 0x2a, 0x4d, 0x18, 8, 0, 0, 0];
 
 const COMPRESSION_LEVEL: i32 = 1;
 
+thread_local! {
+    /// Setting up zstd takes longer than compressing a small file, so each thread does it once.
+    static COMPRESSOR: RefCell<Compressor<'static>> = RefCell::default();
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
+
 /// A directory of blobs.
 pub struct BlobStore {
     directory: PathBuf,
     /// The blobs that have been added since the last sync.
-    unsynced: RefCell<Vec<PathBuf>>,
+    unsynced: Mutex<Vec<PathBuf>>,
     /// Another store, which is read when this one does not have a blob.
     fallback: Option<Box<Self>>,
 }
 
 impl BlobStore {
     pub fn new(directory: PathBuf) -> Self {
-        Self { directory, unsynced: RefCell::default(), fallback: None }
+        Self { directory, unsynced: Mutex::default(), fallback: None }
     }
 
     /// Returns this store, set to read from `fallback` any blob that it does not have.
@@ -58,7 +68,11 @@ impl BlobStore {
         }
         self.add(Digest::of(&start), |directory| {
             let mut compressed = NamedTempFile::new_in(directory)?;
-            compressed.as_file_mut().write_all(&zstd::bulk::compress(&start, COMPRESSION_LEVEL)?)?;
+            let bytes = COMPRESSOR.with_borrow_mut(|compressor| {
+                compressor.set_parameter(CParameter::CompressionLevel(COMPRESSION_LEVEL))?;
+                compressor.compress(&start)
+            })?;
+            compressed.as_file_mut().write_all(&bytes)?;
             Ok(compressed)
         })
     }
@@ -96,7 +110,7 @@ impl BlobStore {
         if reuse_existing().is_err() {
             compress(directory)?.persist(&path)?;
         }
-        self.unsynced.borrow_mut().push(path);
+        lock(&self.unsynced).push(path);
         Ok(digest)
     }
 
@@ -107,12 +121,16 @@ impl BlobStore {
 
     /// Like [`Self::sync`], but stops as soon as `check_cancelled` fails.
     pub fn sync_while(&self, check_cancelled: impl Fn() -> io::Result<()>) -> io::Result<()> {
-        let mut files = self.unsynced.borrow_mut();
+        let mut files = lock(&self.unsynced);
         let directories: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors().skip(1).take(2)).collect();
         let mut batch = FlushBatch::of_size(files.len());
         for path in files.iter().map(PathBuf::as_path).chain(directories) {
             check_cancelled()?;
             batch.sync(&File::open(path)?)?;
+            // All blobs are on one file system.
+            if batch.has_synced_file_system() {
+                break;
+            }
         }
         // After a failure the list stays, so that the next call tries them all again.
         files.clear();
@@ -132,7 +150,17 @@ impl BlobStore {
 
     /// Returns a reader of a blob's content. It fails at the end if that content does not match its hash.
     pub fn open(&self, digest: Digest) -> io::Result<BlobReader> {
-        let content = zstd::Decoder::new(self.open_compressed(digest)?)?.take(MAX_BLOB_BYTES);
+        let mut file = self.open_compressed(digest)?;
+        let mut start = Vec::with_capacity(16 << 10);
+        let is_whole = (&mut file).take(SMALL_BLOB_BYTES).read_to_end(&mut start)? < SMALL_BLOB_BYTES as usize;
+        let content: Box<dyn Read> = match zstd_safe::get_frame_content_size(&start) {
+            Ok(Some(size @ 1..=SMALL_BLOB_BYTES)) if is_whole => {
+                let content =
+                    DECOMPRESSOR.with_borrow_mut(|decompressor| decompressor.decompress(&start, size as usize));
+                Box::new(io::Cursor::new(content.map_err(|_| damaged(digest))?))
+            }
+            _ => Box::new(zstd::Decoder::new(io::Cursor::new(start).chain(file))?.take(MAX_BLOB_BYTES)),
+        };
         Ok(BlobReader { content, hasher: blake3::Hasher::new(), digest })
     }
 
@@ -190,7 +218,7 @@ impl BlobStore {
 
 /// The content of one blob.
 pub struct BlobReader {
-    content: io::Take<zstd::Decoder<'static, io::BufReader<File>>>,
+    content: Box<dyn Read>,
     hasher: blake3::Hasher,
     digest: Digest,
 }
@@ -204,12 +232,13 @@ impl Read for BlobReader {
                 Ok(length)
             }
             Err(error) if error.raw_os_error().is_some() => Err(error),
-            _ => {
-                let message = format!("the stored content {} is damaged; see `checkrein audit`", self.digest);
-                Err(io::Error::new(io::ErrorKind::InvalidData, message))
-            }
+            _ => Err(damaged(self.digest)),
         }
     }
+}
+
+fn damaged(digest: Digest) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, format!("the stored content {digest} is damaged; see `checkrein audit`"))
 }
 
 /// Copies `from` to `to`, and returns the hash and the size of what was copied.

@@ -7,6 +7,7 @@ use similar::{Algorithm, DiffTag};
 
 use super::blobs::BlobStore;
 use crate::domain::change::{Change, ChangeSize, FileChange, FileVersion};
+use crate::os::parallel;
 
 /// How long to search for the shortest diff. After this the diff is still correct, but may be longer.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
@@ -87,15 +88,15 @@ pub fn hunks<'a>(old: &'a [u8], new: &'a [u8]) -> Vec<Hunk<'a>> {
 
 /// Counts the files of `change`, and the lines that it adds and removes in text files.
 pub fn size(change: &Change, blobs: &BlobStore) -> io::Result<ChangeSize> {
-    let mut size = ChangeSize { files: change.files.len(), ..ChangeSize::default() };
-    for file in &change.files {
+    let counts = parallel::try_map(&change.files, |file| {
         let (old, new) = contents(file, blobs)?;
-        if is_text(&old) && is_text(&new) {
-            for (mark, _) in hunks(&old, &new).into_iter().flat_map(|hunk| hunk.lines) {
-                size.lines_added += usize::from(mark == b'+');
-                size.lines_removed += usize::from(mark == b'-');
-            }
-        }
-    }
-    Ok(size)
+        let hunks = if is_text(&old) && is_text(&new) { hunks(&old, &new) } else { Vec::new() };
+        let count = |wanted: u8| hunks.iter().flat_map(|hunk| &hunk.lines).filter(|(mark, _)| *mark == wanted).count();
+        io::Result::Ok((count(b'+'), count(b'-')))
+    })?;
+    Ok(ChangeSize {
+        files: change.files.len(),
+        lines_added: counts.iter().map(|(added, _)| added).sum(),
+        lines_removed: counts.iter().map(|(_, removed)| removed).sum(),
+    })
 }

@@ -11,19 +11,32 @@ const MAX_DEPTH: usize = 14;
 
 /// Removes `path` and everything in it. It is not an error if `path` does not exist.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
+    remove_tree_while(path, &mut || true)
+}
+
+/// Does the same as [`remove_tree`], but fails as soon as `may_go_on` returns false. That is called for each entry.
+pub fn remove_tree_while(path: &Path, may_go_on: &mut dyn FnMut() -> bool) -> io::Result<()> {
     let tree = match FileTree::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
-    while remove_contents(&tree, &RelPath::root(), 0)? {}
+    while remove_contents(&tree, &RelPath::root(), 0, may_go_on)? {}
     std::fs::remove_dir(path)
 }
 
 /// Removes the contents of `directory`. A subdirectory that is too deep is moved up to the root instead. Returns
 /// whether any was moved, in which case another pass is needed.
-fn remove_contents(tree: &FileTree, directory: &RelPath, depth: usize) -> io::Result<bool> {
+fn remove_contents(
+    tree: &FileTree,
+    directory: &RelPath,
+    depth: usize,
+    may_go_on: &mut dyn FnMut() -> bool,
+) -> io::Result<bool> {
     let mut moved = false;
     for (path, metadata) in tree.entries(directory)? {
+        if !may_go_on() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
         if metadata.kind != EntryKind::Directory {
             tree.remove_file(&path)?;
             continue;
@@ -32,7 +45,7 @@ fn remove_contents(tree: &FileTree, directory: &RelPath, depth: usize) -> io::Re
             tree.set_mode(&path, 0o700)?;
         }
         if depth < MAX_DEPTH {
-            moved |= remove_contents(tree, &path, depth + 1)?;
+            moved |= remove_contents(tree, &path, depth + 1, may_go_on)?;
             tree.remove_empty_directory(&path)?;
         } else {
             tree.rename(&path, &RelPath::new(format!(".deep-{}", metadata.inode)))?;

@@ -265,7 +265,10 @@ impl FileTree {
 
     /// Fails with [`io::ErrorKind::AlreadyExists`] rather than replace what is at `to`.
     pub fn rename_without_replacing(&self, from: &RelPath, to: &RelPath) -> io::Result<()> {
-        match fs::renameat_with(self.parent(from)?, from.name(), self.parent(to)?, to.name(), RenameFlags::NOREPLACE) {
+        let source = self.parent(from)?;
+        let other_parent = (!from.has_same_parent(to)).then(|| self.parent(to)).transpose()?;
+        let destination = other_parent.as_ref().unwrap_or(&source);
+        match fs::renameat_with(&source, from.name(), destination, to.name(), RenameFlags::NOREPLACE) {
             // NFS and some FUSE file systems take no flags, so there the check and the rename are two steps.
             Err(Errno::INVAL) if self.metadata(to)?.is_some() => Err(io::ErrorKind::AlreadyExists.into()),
             Err(Errno::INVAL) => self.rename(from, to),

@@ -41,7 +41,6 @@ use crate::os::{progress, thread};
 use crate::policy::queue::guards;
 use crate::sandbox::Sandbox;
 use crate::workspace::base::Base;
-use crate::workspace::remove::remove_tree;
 
 /// Does the job that the run needs next. Each phase can be entered again after a crash at any point.
 pub fn main(paths: Paths, key: RunKey) -> Result<()> {
@@ -73,9 +72,9 @@ pub fn main(paths: Paths, key: RunKey) -> Result<()> {
         Phase::Finished => Ok(()),
     };
     job.worker.close();
-    // Retention removes whatever these two calls fail to remove.
+    // Retention removes whatever this fails to remove.
     let _ = Base::remove_unused(&job.project);
-    let _ = remove_tree(&job.paths.trash().join(key.to_string()));
+    job.empty_trash();
     // This may be the last process that could notice a scheduler that is gone.
     result.and(spawn::wait_for_scheduler(&job.paths, || scheduler::has_work(&Engine::open(job.paths.clone())?)))
 }

@@ -84,8 +84,8 @@ impl<'a> Runners<'a> {
     pub fn handle_exit(&mut self, key: RunKey) -> Result<()> {
         self.watched.remove(&key);
         // Anything that these calls fail to remove only takes up space, and the next scheduler sweeps again.
-        let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
-        if !self.engine.store.unfinished_runs()?.iter().any(|run| run.key == key) {
+        if !self.engine.store.is_unfinished(key)? {
+            let _ = remove_tree(&self.engine.paths.trash().join(key.to_string()));
             let _ = LiveDirectory::of(&self.engine.paths, key).remove();
         }
         Ok(())
@@ -93,6 +93,9 @@ impl<'a> Runners<'a> {
 
     /// Starts or adopts a runner for each unfinished run that is not being watched.
     pub fn start_missing(&mut self, lease: Duration) -> Result<()> {
+        if self.engine.store.unfinished_run_keys()?.iter().all(|key| self.watched.contains(key)) {
+            return Ok(());
+        }
         let mut unfinished = self.engine.store.unfinished_runs()?;
         // The first change in a merge queue gets the runner that lands them all.
         unfinished.sort_by_key(|run| run.pending_operation().map(|operation| operation.id));

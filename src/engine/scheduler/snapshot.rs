@@ -5,7 +5,6 @@ use jiff::Timestamp;
 
 use crate::config::settings::Settings;
 use crate::domain::queue::{BlockReason, QueueEntry};
-use crate::domain::run::Phase;
 use crate::domain::task::{TaskKey, TaskState};
 use crate::engine::Engine;
 use crate::engine::ipc::switches::Switches;
@@ -53,7 +52,7 @@ fn read_with(
                 predecessors.push((*key, id_and_state));
             }
         }
-        let applying = store.unfinished_runs()?.into_iter().filter(|run| run.phase() == Phase::Operating);
+        let applying = store.operating_tasks()?;
         // The time is read last, so that no task seems to have been queued in the future.
         let now = Timestamp::now();
         Ok(QueueSnapshot {
@@ -61,7 +60,7 @@ fn read_with(
             admission: Switches::of(paths).admission(),
             rules: settings.queue.clone(),
             running: store.queue_entries(TaskState::Running)?,
-            applying: applying.map(|run| store.queue_entry(run.task)).collect::<Result<_>>()?,
+            applying: applying.into_iter().map(|task| store.queue_entry(task)).collect::<Result<_>>()?,
             predecessors: predecessors.into_iter().collect(),
             missing_keys,
             awaiting_approval: store.rounds_awaiting_approval()?.into_iter().collect(),

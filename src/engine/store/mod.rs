@@ -23,6 +23,7 @@ mod tasks;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Row, Transaction, TransactionBehavior};
 use serde::Serialize;
@@ -62,6 +63,8 @@ impl Store {
         let connection = Connection::open(&path).cannot(format_args!("open the store {}", path.display()))?;
         let waits_forever = WAITS_FOREVER.load(Ordering::Relaxed);
         connection.busy_timeout(if waits_forever { Duration::from_millis(i32::MAX as u64) } else { BUSY_TIMEOUT })?;
+        // Without this, SQLite compiles a statement again for each new value of its parameters, in search of a better plan.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
         let store = Self { connection, blobs: BlobStore::new(paths.blobs()) };
         store.migrate(paths).map_err(|mut error| {

@@ -78,6 +78,20 @@ impl Store {
         self.runs_where("NOT finished", [])
     }
 
+    pub fn unfinished_run_keys(&self) -> Result<Vec<RunKey>> {
+        self.rows("SELECT key FROM runs WHERE NOT finished", [], |row| row.get(0))
+    }
+
+    pub fn is_unfinished(&self, key: RunKey) -> Result<bool> {
+        Ok(self.unfinished_run_keys()?.contains(&key))
+    }
+
+    /// Returns the tasks of the runs that have an operation, such as an apply, in progress.
+    pub fn operating_tasks(&self) -> Result<Vec<TaskKey>> {
+        let sql = "SELECT task FROM runs WHERE NOT finished AND record ->> '$.lifecycle.phase' = 'operating'";
+        self.rows(sql, [], |row| row.get(0))
+    }
+
     pub fn has_unfinished_runs(&self) -> Result<bool> {
         Ok(!self.rows("SELECT 1 FROM runs WHERE NOT finished LIMIT 1", [], |_| Ok(()))?.is_empty())
     }

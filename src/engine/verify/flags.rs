@@ -6,6 +6,7 @@ use std::io::{self, Read};
 use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::review::{ChangeFlag, FlagKind};
 use crate::error::{ErrorContext, Result};
+use crate::os::parallel;
 use crate::policy::mask::Masker;
 use crate::policy::risks;
 use crate::secrets;
@@ -20,21 +21,23 @@ const OVERLAP_BYTES: usize = 32 << 10;
 
 /// Returns the change's flags. Those that block an automatic apply come first.
 pub fn for_change(change: &Change, blobs: &BlobStore) -> Result<Vec<ChangeFlag>> {
-    let mut flags = Vec::new();
-    for file in &change.files {
-        let (old, new) = diff::contents(file, blobs).cannot("read the change")?;
-        let masker = secrets::masker();
-        let mut file_flags = risks::flags(file, &old, &new, &masker);
-        if diff::is_cut(&new)
-            && file_flags.iter().all(|flag| flag.kind != FlagKind::Secret)
-            && let Some(line) = line_of_new_secret(file, blobs, &masker).cannot("read the change")?
-        {
-            file_flags.push(risks::flag_for_secret_at(&file.path, line));
-        }
-        flags.extend(file_flags);
-    }
+    let masker = secrets::masker().clone();
+    let mut flags =
+        parallel::try_map(&change.files, |file| for_file(file, blobs, &masker)).cannot("read the change")?.concat();
     flags.sort_by_key(|flag| !flag.blocks_auto_apply);
     flags.truncate(MAX_FLAGS);
+    Ok(flags)
+}
+
+fn for_file(file: &FileChange, blobs: &BlobStore, masker: &Masker) -> io::Result<Vec<ChangeFlag>> {
+    let (old, new) = diff::contents(file, blobs)?;
+    let mut flags = risks::flags(file, &old, &new, masker);
+    if diff::is_cut(&new)
+        && flags.iter().all(|flag| flag.kind != FlagKind::Secret)
+        && let Some(line) = line_of_new_secret(file, blobs, masker)?
+    {
+        flags.push(risks::flag_for_secret_at(&file.path, line));
+    }
     Ok(flags)
 }
 

@@ -1,5 +1,8 @@
 //! Matches paths against lists of gitignore-style patterns, such as those in a role's `[files]` table.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use crate::domain::path::RelPath;
@@ -9,11 +12,13 @@ use crate::error::{Error, Result};
 /// The characters that make a pattern more than a literal path.
 pub const WILDCARDS: [char; 6] = ['*', '?', '[', '{', '\\', '!'];
 
+const MAX_CACHED_PATTERNS: usize = 200;
+
 /// A list of gitignore-style patterns. A pattern that starts with `!` cancels the matches of earlier patterns.
 pub struct PatternList {
     rules: Vec<Rule>,
     /// One compiled matcher for each rule, in the same order.
-    matchers: Vec<Gitignore>,
+    matchers: Vec<Arc<Gitignore>>,
 }
 
 impl PatternList {
@@ -74,7 +79,21 @@ pub fn specificity(pattern: &str) -> usize {
 }
 
 /// Compiles one pattern, or returns its syntax error.
-pub fn compile(pattern: &str) -> std::result::Result<Gitignore, String> {
+pub fn compile(pattern: &str) -> std::result::Result<Arc<Gitignore>, String> {
+    // A process needs each pattern of a role several times, and building the matcher is a large part of a run's start.
+    static COMPILED: Mutex<BTreeMap<String, Arc<Gitignore>>> = Mutex::new(BTreeMap::new());
+    let mut compiled = COMPILED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(matcher) = compiled.get(pattern) {
+        return Ok(matcher.clone());
+    }
+    let matcher = Arc::new(build_matcher(pattern)?);
+    if compiled.len() < MAX_CACHED_PATTERNS {
+        compiled.insert(pattern.into(), matcher.clone());
+    }
+    Ok(matcher)
+}
+
+fn build_matcher(pattern: &str) -> std::result::Result<Gitignore, String> {
     let mut builder = GitignoreBuilder::new(".");
     builder
         .allow_unclosed_class(false)

@@ -1,5 +1,6 @@
 //! Inspects the process that made a held system call: reads its memory, and resolves paths as it would.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::OsString;
@@ -29,6 +30,8 @@ pub struct CallingThread {
     thread: Pid,
     /// The thread's directory in the host's `/proc`.
     proc_directory: PathBuf,
+    /// The thread's root directory, once a path has been resolved in it.
+    root: OnceCell<rustix::io::Result<OwnedFd>>,
     /// The pages of the thread's memory that have been read, by address.
     pages: HashMap<usize, Vec<u8>>,
     bytes_read: usize,
@@ -58,6 +61,7 @@ impl CallingThread {
         Self {
             thread: Pid::from_raw(call.thread),
             proc_directory: format!("/proc/{}", call.thread).into(),
+            root: OnceCell::new(),
             pages: HashMap::new(),
             bytes_read: 0,
         }
@@ -119,10 +123,10 @@ impl CallingThread {
     fn open(&self, path: &Path, extra_flags: OFlags) -> Result<Result<OwnedFd, Errno>, InspectError> {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let errno = |error: rustix::io::Errno| Errno::from_raw(error.raw_os_error());
-        let root = open(self.proc_directory.join("root"), flags, Mode::empty())
-            .map_err(|error| InspectError::NoAccess(errno(error)))?;
+        let root = self.root.get_or_init(|| open(self.proc_directory.join("root"), flags, Mode::empty()));
+        let root = root.as_ref().map_err(|error| InspectError::NoAccess(errno(*error)))?;
         for _ in 0..8 {
-            match openat2(&root, path, flags | extra_flags, Mode::empty(), ResolveFlags::IN_ROOT).map_err(errno) {
+            match openat2(root, path, flags | extra_flags, Mode::empty(), ResolveFlags::IN_ROOT).map_err(errno) {
                 // The kernel asks for a retry if a rename anywhere on the machine raced with a `..` in the path.
                 Err(Errno::EAGAIN) => {}
                 result => return Ok(result),

@@ -24,6 +24,7 @@ use crate::error::{Error, ErrorContext, Result};
 use crate::os::cancel::CancelToken;
 use crate::os::flush::FlushBatch;
 use crate::os::lock::FileLock;
+use crate::os::parallel;
 pub use swap::is_temporary;
 use swap::{KeepWritersOut, SwapObstacle, SwapResult, SwapSlot};
 
@@ -111,16 +112,14 @@ impl<'a> Applier<'a> {
     pub fn differing_paths(
         &self,
         change: &Change,
-        side: impl Fn(&FileChange) -> Option<FileVersion>,
+        side: impl Fn(&FileChange) -> Option<FileVersion> + Sync,
     ) -> Result<Vec<RelPath>> {
-        let mut differing = Vec::new();
-        for file in &change.files {
+        let differing = parallel::try_map(&change.files, |file| {
             let found = self.cancel.check().and_then(|()| self.tree.version(&file.path));
-            if found.cannot(format_args!("read {}", file.path))? != side(file) {
-                differing.push(file.path.clone());
-            }
-        }
-        Ok(differing)
+            let is_expected = found.cannot(format_args!("read {}", file.path))? == side(file);
+            Result::Ok((!is_expected).then(|| file.path.clone()))
+        })?;
+        Ok(differing.into_iter().flatten().collect())
     }
 
     /// Writes `change`. It stops at the first file that does not have the change's old version at the moment when it is
@@ -131,22 +130,19 @@ impl<'a> Applier<'a> {
         self.write_journal(&journal).cannot("write the journal of the apply")?;
         // Deletions go first, so that a file can take the place of a directory and the reverse.
         let (deleted, written): (Vec<_>, Vec<_>) = change.files.iter().partition(|file| file.new.is_none());
-        for file in &deleted {
-            self.with_slot("delete", file, |slot| slot.swap(file.old))?;
-        }
+        parallel::try_map(&deleted, |file| self.with_slot("delete", file, |slot| slot.swap(file.old)))?;
         self.write_drafts(&written, &deleted, change)?;
-        for file in &written {
+        parallel::try_map(&written, |file| {
             self.with_slot("write", file, |slot| {
                 slot.fill_from_draft()?;
                 slot.swap(file.old)
-            })?;
-        }
+            })
+        })?;
         self.sync_directories(change).cannot("sync the project")?;
         // The displaced files are checked once more before they are deleted, since a program may have had one open when
         // it was replaced.
-        for file in &change.files {
-            self.with_slot("replace", file, |slot| slot.discard(&[file.old]))?;
-        }
+        let displaced: Vec<_> = change.files.iter().filter(|file| file.old.is_some()).collect();
+        parallel::try_map(&displaced, |file| self.with_slot("replace", file, |slot| slot.discard(&[file.old])))?;
         for file in &deleted {
             self.remove_empty_parents(&file.path);
         }
@@ -156,14 +152,14 @@ impl<'a> Applier<'a> {
     /// Writes the new content of each file beside it, and waits until all of it is on the disk. A power cut therefore
     /// never leaves an incomplete file under one of the project's own names.
     fn write_drafts(&self, written: &[&FileChange], deleted: &[&FileChange], change: &Change) -> Result<()> {
-        for file in written {
+        parallel::try_map(written, |file| {
             if self.is_directory(&file.path).cannot(format_args!("read {}", file.path))? {
                 for inner in deleted.iter().filter(|inner| inner.path.is_within(&file.path)) {
                     self.with_slot("delete", inner, |slot| slot.discard(&[inner.old]))?;
                 }
             }
-            self.with_slot("write", file, |slot| self.prepare_swap(slot, &file.path, file.new, change).map(Ok))?;
-        }
+            self.with_slot("write", file, |slot| self.prepare_swap(slot, &file.path, file.new, change).map(Ok))
+        })?;
         let mut batch = FlushBatch::of_size(written.len());
         for file in written {
             if let Some(version) = file.new {

@@ -3,21 +3,15 @@
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use super::scan::ScannedFile;
 use crate::domain::change::{FileKind, FileVersion};
 use crate::domain::path::RelPath;
 use crate::os::cancel::CancelToken;
-use crate::os::progress;
+use crate::os::parallel;
 use crate::workspace::blobs::copy_hashing;
 use crate::workspace::git::GitFileSource;
 use crate::workspace::tree::{FileMetadata, FileTree, set_file_modified};
-
-/// How many files a thread takes at once. They are neighbours, so two threads seldom wait for the same directory.
-const FILES_PER_BATCH: usize = 250;
-const MAX_THREADS: usize = 8;
 
 /// A copy of fewer files is over too soon for its progress to matter.
 const MIN_FILES_FOR_PROGRESS: usize = 2000;
@@ -48,47 +42,14 @@ impl FileCopier<'_> {
         files: &[(&RelPath, &ScannedFile)],
         on_progress: CopyProgress<'_>,
     ) -> io::Result<Vec<CopyOutcome>> {
-        let batches: Vec<_> = files.chunks(FILES_PER_BATCH).collect();
-        let next_batch = AtomicUsize::new(0);
-        let work = |before_batch: &mut dyn FnMut(usize)| {
-            let mut done = Vec::new();
-            loop {
-                let index = next_batch.fetch_add(1, Ordering::Relaxed);
-                let Some(batch) = batches.get(index) else { return Ok(done) };
-                before_batch(index);
-                let outcomes: io::Result<Vec<_>> = batch.iter().map(|(path, file)| self.copy(path, file)).collect();
-                // After a failure the other threads find nothing more to take.
-                done.push((index, outcomes.inspect_err(|_| next_batch.store(batches.len(), Ordering::Relaxed))?));
-            }
-        };
         let mut reported = None;
-        let mut report = |index: usize| {
-            let percent = index * 10 / batches.len() * 10;
+        let mut report = |started: usize| {
+            let percent = started * 10 / files.len() * 10;
             if files.len() >= MIN_FILES_FOR_PROGRESS && reported.replace(percent) != Some(percent) {
                 on_progress(percent, files.len());
             }
         };
-        let threads = match batches.len() {
-            0 | 1 => 1,
-            useful => thread::available_parallelism().map_or(1, usize::from).min(useful).min(MAX_THREADS),
-        };
-        let mut done = thread::scope(|scope| {
-            // If a thread cannot be spawned, the others do its share.
-            let spawn =
-                |_| thread::Builder::new().name("base-copy".into()).spawn_scoped(scope, || work(&mut drop)).ok();
-            let helpers: Vec<_> = (1..threads).filter_map(spawn).collect();
-            let mut parts: Vec<io::Result<_>> = vec![work(&mut report)];
-            for helper in helpers {
-                let joined = progress::while_waiting(|| helper.join());
-                parts.push(joined.unwrap_or_else(|_| Err(io::Error::other("a thread that copied files has failed"))));
-            }
-            parts.into_iter().try_fold(Vec::new(), |mut all, part| {
-                all.extend(part?);
-                io::Result::Ok(all)
-            })
-        })?;
-        done.sort_unstable_by_key(|(index, _)| *index);
-        Ok(done.into_iter().flat_map(|(_, outcomes)| outcomes).collect())
+        parallel::try_map_with_progress(files, |(path, file)| self.copy(path, file), &mut report)
     }
 
     fn copy(&self, path: &RelPath, scanned: &ScannedFile) -> io::Result<CopyOutcome> {

@@ -86,7 +86,12 @@ impl BaseManifest {
         source.sort_by_key(|(path, _)| *path);
         let mut hasher = blake3::Hasher::new();
         for batch in source.chunks(1024) {
-            let bytes = batch.iter().try_fold(Vec::new(), |bytes, file| postcard::to_extend(file, bytes));
+            let bytes = batch.iter().try_fold(Vec::new(), |bytes, (path, version)| {
+                // This gives the same bytes as encoding the whole version, which would copy its hash byte by byte.
+                let mut bytes = postcard::to_extend(&(path, version.kind), bytes)?;
+                bytes.extend_from_slice(version.content.0.as_bytes());
+                postcard::Result::Ok(bytes)
+            });
             // Encoding paths and hashes into memory cannot fail.
             hasher.update(&bytes.unwrap_or_default());
         }
@@ -108,4 +113,20 @@ impl BaseFile {
 /// Deserializes the map from its sorted pairs, which is several times faster than inserting them one by one.
 fn deserialize_sorted_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<BTreeMap<RelPath, BaseFile>, D::Error> {
     Vec::deserialize(from).map(|pairs: Vec<(RelPath, BaseFile)>| pairs.into_iter().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::change::{FileChange, FileKind};
+
+    /// Stored runs hold this digest, so its encoding must not change.
+    #[test]
+    fn the_source_digest_is_the_hash_of_each_encoded_path_and_version() {
+        let path = RelPath::new("src/a");
+        let version = FileVersion { kind: FileKind::file(0o644), content: Digest::of(b"a") };
+        let expected = Digest::of(&postcard::to_stdvec(&(&path, version)).unwrap());
+        let change = Change::from_files(vec![FileChange { path, old: None, new: Some(version) }]);
+        assert_eq!(BaseManifest::default().source_digest(&change), expected);
+    }
 }

@@ -23,6 +23,7 @@ use crate::domain::change::{Change, Digest, FileChange, FileVersion};
 use crate::domain::path::RelPath;
 use crate::domain::task::Deliverable;
 use crate::error::{ErrorContext, Result, is_disk_full};
+use crate::os::parallel;
 use crate::policy::deliverables::DeliverPattern;
 use classifier::PathClassifier;
 
@@ -294,14 +295,18 @@ impl UpperLayerWalk<'_> {
         });
         let source = covered.filter(|(_, base_file)| base_file.is_source).map(|(path, _)| path);
         let paths: BTreeSet<RelPath> = source.chain(self.written.keys()).cloned().collect();
-        for path in paths {
-            match self.compare(&path) {
+        let paths = Vec::from_iter(paths);
+        let compared = parallel::try_map(&paths, |path| match self.compare(path) {
+            Err(error) if is_disk_full(&error) => Err(error),
+            compared => Ok(compared),
+        })?;
+        for (path, compared) in paths.iter().zip(compared) {
+            match compared {
                 Ok(Some(file)) => self.collected.change.files.push(file),
                 Ok(None) => {}
-                Err(error) if is_disk_full(&error) => return Err(error),
                 Err(error) => {
                     self.collected.has_unstored_work |= error.kind() != io::ErrorKind::FileTooLarge;
-                    self.collected.add_unstorable(&path, error);
+                    self.collected.add_unstorable(path, error);
                 }
             }
         }

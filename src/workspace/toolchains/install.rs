@@ -20,7 +20,15 @@ pub fn advice<'a>(
     project: &Path,
     changed: impl Iterator<Item = &'a RelPath>,
 ) -> Option<String> {
-    let is_dependency_list = |path: &&RelPath| toolchains.iter().any(|toolchain| lists_dependencies(toolchain, path));
+    let globs = toolchains.iter().flat_map(|toolchain| toolchain.manifests.iter().chain(&toolchain.lockfiles));
+    // A change may have many thousands of files, so the globs are compiled once. They were validated when they were loaded.
+    let patterns: Vec<_> = globs.filter_map(|glob| glob::Pattern::new(glob).ok()).collect();
+    let is_dependency_list = |path: &&RelPath| {
+        let (name, with_directory) = names_of(path);
+        patterns
+            .iter()
+            .any(|pattern| pattern.matches(if pattern.as_str().contains('/') { &with_directory } else { &name }))
+    };
     let mut files = Vec::new();
     let mut commands = BTreeSet::new();
     for path in changed.filter(is_dependency_list).take(MAX_MANIFESTS) {
@@ -39,9 +47,15 @@ pub fn advice<'a>(
     })
 }
 
-fn lists_dependencies(toolchain: &Toolchain, path: &RelPath) -> bool {
-    let name = path.name().to_string_lossy();
+/// Returns a file's name, and that name after its directory's.
+fn names_of(path: &RelPath) -> (String, String) {
+    let name = path.name().to_string_lossy().into_owned();
     let with_directory = format!("{}/{name}", path.parent().name().to_string_lossy());
+    (name, with_directory)
+}
+
+fn lists_dependencies(toolchain: &Toolchain, path: &RelPath) -> bool {
+    let (name, with_directory) = names_of(path);
     let is_in_directory = |glob: &String| glob.contains('/') && is_named(std::slice::from_ref(glob), &with_directory);
     toolchain.manifests.iter().any(is_in_directory)
         || is_named(&toolchain.manifests, &name)

@@ -1,5 +1,7 @@
 //! Finishes a job: cleans up its workspace, marks the run as finished, and starts whatever follows from that.
 
+use std::time::{Duration, Instant};
+
 use jiff::Timestamp;
 
 use super::Job;
@@ -13,7 +15,9 @@ use crate::engine::{agents, candidates, evidence, lessons, rounds, runs};
 use crate::error::{ErrorContext, Result};
 use crate::workspace::base::{Base, BaseHolder};
 use crate::workspace::overlay;
-use crate::workspace::remove::remove_tree;
+use crate::workspace::remove::{remove_tree, remove_tree_while};
+
+const TRASH_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 impl Job {
     /// Moves the files that the agent wrote out of the workspace, if some of them could not be stored as its change.
@@ -80,6 +84,21 @@ impl Job {
             let _ = keys::offer(&self.paths, reviewer_keys);
         }
         Ok(())
+    }
+
+    /// Deletes the run's old workspace. An operation such as an apply has to wait for this runner to exit, so once one
+    /// has been requested, the rest is left to that operation's runner.
+    pub fn empty_trash(&self) {
+        let mut last_look = Instant::now();
+        let mut may_go_on = || {
+            if last_look.elapsed() < TRASH_POLL_INTERVAL {
+                return true;
+            }
+            last_look = Instant::now();
+            !self.store.is_unfinished(self.key).is_ok_and(|is_unfinished| is_unfinished)
+        };
+        // The scheduler removes whatever is left once the run is finished.
+        let _ = remove_tree_while(&self.paths.trash().join(self.key.to_string()), &mut may_go_on);
     }
 
     /// Moves the workspace to the trash and releases the base. Deleting files is slow, so the runner empties the

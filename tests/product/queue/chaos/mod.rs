@@ -190,7 +190,7 @@ impl Chaos<'_> {
             2 => ("auto", "--apply auto", WRITE.into()),
             3 => ("land", "--apply ask", WRITE.into()),
             4 => ("remote", "--apply auto --on box", WRITE.into()),
-            _ => ("sync", "--apply ask", format!("{WRITE}; {WAIT_FOR_SYNC}")),
+            _ => ("sync", "--apply ask", format!("{WRITE} && {WAIT_FOR_SYNC}")),
         };
         let id = format!("{kind}-{number}");
         let flags = format!("--id {id} --role own --attempts 3 --check true {flags} -- sh -c");
