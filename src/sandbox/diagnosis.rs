@@ -65,7 +65,7 @@ fn suggest_fix(failure: &SetupFailure, read_sysctl: impl Fn(&str) -> String) -> 
     let is_denied = matches!(failure.errno, libc::EPERM | libc::EACCES);
     match (failure.stage, failure.errno) {
         (_, libc::ENOSYS) => {
-            "checkrein needs Linux 5.15 or later, and a container that lets its system calls through".into()
+            "checkrein needs Linux 6.1 or later, and a container that lets its system calls through".into()
         }
         (SetupStage::Namespaces, libc::ENOSPC) => {
             "raise it: sudo sysctl user.max_user_namespaces=15000, and any other user.max_*_namespaces that is 0".into()
@@ -96,7 +96,7 @@ fn suggest_fix(failure: &SetupFailure, read_sysctl: impl Fn(&str) -> String) -> 
                          --security-opt apparmor=unconfined --security-opt systempaths=unconfined"
                 .into()
         }
-        _ => "checkrein needs Linux 5.15 or later, with user namespaces, overlayfs and seccomp".into(),
+        _ => "checkrein needs Linux 6.1 or later, with user namespaces, overlayfs and seccomp".into(),
     }
 }
 
