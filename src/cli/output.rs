@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 use serde::Serialize;
@@ -64,20 +65,33 @@ pub fn ask(question: &str) -> String {
 
 /// Writes bytes to standard output without escaping them.
 pub fn bytes(bytes: &[u8]) -> Result<()> {
-    RawStdout.write_all(bytes).cannot("write the output")
+    let written = RawStdout.write_all(bytes);
+    exit_if_reader_has_left();
+    written.cannot("write the output")
 }
 
-/// Standard output, without escaping and without a buffer.
+/// Whether the reader of standard output has closed the pipe, as `| head` does.
+static READER_HAS_LEFT: AtomicBool = AtomicBool::new(false);
+
+fn exit_if_reader_has_left() {
+    if READER_HAS_LEFT.load(Ordering::Relaxed) {
+        // This is the status that SIGPIPE would give.
+        std::process::exit(141);
+    }
+}
+
+/// Standard output, without escaping and without a buffer. A closed pipe is an error here, so that the caller can remove its
+/// temporary files. [`error`] then exits in silence.
 pub struct RawStdout;
 
 impl Write for RawStdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut out = io::stdout().lock();
-        match out.write_all(bytes).and_then(|()| out.flush()) {
-            // The reader has closed the pipe, as `| head` does. 141 is the status that SIGPIPE would give.
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => std::process::exit(141),
-            written => written.map(|()| bytes.len()),
+        let written = out.write_all(bytes).and_then(|()| out.flush());
+        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            READER_HAS_LEFT.store(true, Ordering::Relaxed);
         }
+        written.map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -138,6 +152,7 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Res
 
 /// Prints an error and its hints to standard error.
 pub fn error(error: &Error) {
+    exit_if_reader_has_left();
     let message = text::escape_invisible(&error.message);
     let mut shown = match &error.location {
         Some(location) => render_with_source(&message, location),

@@ -103,7 +103,7 @@ pub fn open(paths: Paths, start_screen: StartScreen) -> Result<()> {
     let active = state.board.tasks.iter().filter(|status| status.task.state.is_active()).count();
     let farewell = match (start_screen, active) {
         (StartScreen::Demo { .. }, _) => {
-            "The demo's runs and files are removed.\nIn a project of your own: checkrein add --help".into()
+            "The demo's runs and files are removed.\nIn a project of your own: checkrein init".into()
         }
         (StartScreen::Attach(_) | StartScreen::OpenedAgent(_) | StartScreen::Replay(_), _) | (_, 0) => return Ok(()),
         _ => format!(

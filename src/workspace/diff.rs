@@ -11,7 +11,7 @@ use crate::os::parallel;
 
 /// How long to search for the shortest diff. After this the diff is still correct, but may be longer.
 pub(super) const TIMEOUT: Duration = Duration::from_secs(1);
-const MAX_TEXT_BYTES: usize = 16 << 20;
+pub(super) const MAX_TEXT_BYTES: usize = 16 << 20;
 const CONTEXT_LINES: usize = 3;
 
 /// One hunk of a unified diff.

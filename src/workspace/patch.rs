@@ -4,6 +4,7 @@ use std::io::{self, Read, Write};
 
 use super::blobs::BlobStore;
 use super::diff;
+use super::git::history::sha1_blob_id;
 use crate::domain::change::{Digest, FileChange, FileKind, FileVersion};
 use crate::domain::path::RelPath;
 
@@ -58,7 +59,7 @@ fn write_file(file: &FileChange, blobs: &BlobStore, binary_files: BinaryFiles, o
             return writeln!(out, "Binary files {old_name} and {new_name} differ");
         }
         let id = |version: Option<FileVersion>| match version {
-            Some(FileVersion { content, .. }) => object_id(blobs.size(content)?, &mut blobs.open(content)?),
+            Some(FileVersion { content, .. }) => sha1_blob_id(blobs.size(content)?, blobs.open(content)?),
             None => Ok(NO_OBJECT.into()),
         };
         writeln!(out, "index {}..{}{same_mode}\nGIT binary patch", id(file.old)?, id(file.new)?)?;
@@ -72,8 +73,8 @@ fn write_file(file: &FileChange, blobs: &BlobStore, binary_files: BinaryFiles, o
         }
         return Ok(());
     }
-    let id = |version: Option<FileVersion>, mut text: &[u8]| match version {
-        Some(_) => object_id(text.len() as u64, &mut text),
+    let id = |version: Option<FileVersion>, text: &[u8]| match version {
+        Some(_) => sha1_blob_id(text.len() as u64, text),
         None => Ok(NO_OBJECT.into()),
     };
     writeln!(out, "index {:.12}..{:.12}{same_mode}", id(file.old, &old)?, id(file.new, &new)?)?;
@@ -102,18 +103,6 @@ fn git_mode(version: FileVersion) -> &'static str {
         FileKind::Link => "120000",
         FileKind::File { mode } if mode & 0o100 != 0 => "100755",
         FileKind::File { .. } => "100644",
-    }
-}
-
-/// Returns git's SHA-1 id for a blob with this content.
-fn object_id(size: u64, content: &mut dyn Read) -> io::Result<String> {
-    let mut hasher = sha1_smol::Sha1::from(format!("blob {size}\0"));
-    let mut buffer = [0; 16 << 10];
-    loop {
-        match content.read(&mut buffer)? {
-            0 => return Ok(hasher.digest().to_string()),
-            length => hasher.update(&buffer[..length]),
-        }
     }
 }
 

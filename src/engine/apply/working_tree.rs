@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::recheck::CheckedTree;
 use super::{changes, conflicts, execute, recheck, request};
-use crate::domain::change::{Change, Digest};
+use crate::domain::change::{Change, Digest, FileChange};
 use crate::domain::event::Event;
 use crate::domain::operation::OperationRequest;
 use crate::domain::review::ChangeSelection;
@@ -179,7 +179,8 @@ fn merge_and_check(
         }
         job.set_activity("merging")?;
         let merger = Merger::new(&job.project, &job.blobs, style);
-        let result = merger.merge(&MergeTarget::tree(applier.tree()), change, ChangeOrigin::of(run))?;
+        let unwritten = without_earlier_writes(job, applier, change)?;
+        let result = merger.merge(&MergeTarget::tree(applier.tree()), &unwritten, ChangeOrigin::of(run))?;
         let merged = result.into_clean().map_err(|error| error.hint(conflicts::hint(&job.id)))?;
         check_paths(&merged)?;
         if is_partial && merged.files.is_empty() {
@@ -210,6 +211,20 @@ fn merge_and_check(
     }
     Err(Error::refused("the project kept changing while the change was checked again")
         .hint("apply it once nothing else is writing to the project"))
+}
+
+/// Leaves out the files that an earlier, partial apply has written and that are still so. A merge would take them for
+/// the user's own work, such as the deletion of a file that the change renames.
+fn without_earlier_writes(job: &Job, applier: &Applier<'_>, change: &Change) -> Result<Change> {
+    let applied = job.store.applied(job.key)?;
+    let was_written =
+        |file: &&FileChange| applied.iter().any(|it| it.file(&file.path).is_some_and(|it| it.new == file.new));
+    let mut written = Change::from_files(change.files.iter().filter(was_written).cloned().collect());
+    let changed_since = applier.differing_paths(&written, |file| file.new)?;
+    written.files.retain(|file| changed_since.binary_search(&file.path).is_err());
+    let mut unwritten = change.clone();
+    unwritten.files.retain(|file| written.file(&file.path).is_none());
+    Ok(unwritten)
 }
 
 /// Runs the checks on `base` with `merged` applied, and fails if any of them does.

@@ -326,7 +326,7 @@ fn run_agent(
         CommandOutcome::Halted(..) => None,
         outcome => match exit_of(outcome) {
             Ok(exit) => Some(exit),
-            Err(end) => return Ok(end),
+            Err(end) => return with_denial(job, end),
         },
     };
     let (ending, reason) = match halt {
@@ -344,10 +344,24 @@ fn run_agent(
             {
                 *reason += &format!("; its last model call failed: {error}");
             }
+            if let (Some(ExitStatus::Signal(libc::SIGXFSZ)), Some(reason)) = (exit, &mut reason) {
+                *reason += "; that signal means a file far larger than limits.disk";
+            }
             (ending, reason)
         }
     };
     Ok(AgentEnd { reason, exit, ..AgentEnd::detected(ending, "") })
+}
+
+/// Names the denial as the reason, if the task's own command was not allowed to start.
+fn with_denial(job: &Job, mut end: AgentEnd) -> Result<AgentEnd> {
+    if end.ending == Ending::NotStarted
+        && let Some(reason) = end.reason.as_mut().filter(|reason| reason.contains("(os error 1)"))
+        && let Some(denial) = job.run()?.observed.denials.last()
+    {
+        *reason += &format!(", because of the denial of {denial}");
+    }
+    Ok(end)
 }
 
 fn has_failed(outcome: &CommandOutcome) -> bool {

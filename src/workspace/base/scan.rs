@@ -70,7 +70,7 @@ struct DirectoryToScan {
     shared_kind: Option<SharedKind>,
 }
 
-const MAX_DEPTH: usize = 1000;
+pub const MAX_DEPTH: usize = 1000;
 
 /// How many pending directories justify one thread. With fewer, a thread costs more than it saves.
 const DIRECTORIES_PER_THREAD: usize = 8;

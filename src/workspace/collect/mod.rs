@@ -14,6 +14,7 @@ use std::io;
 use std::path::Path;
 
 use super::base::Base;
+use super::base::scan::MAX_DEPTH;
 use super::blobs::{self, BlobStore, copy_hashing};
 use super::git::reflog;
 use super::ignores::IgnoreRules;
@@ -229,6 +230,11 @@ impl UpperLayerWalk<'_> {
                 if visit.scratch.is_none() {
                     self.collected
                         .add_unstorable(&path, format_args!("its path is longer than {MAX_PATH_BYTES} bytes"));
+                }
+            } else if metadata.kind == EntryKind::Directory && path.components().count() > MAX_DEPTH {
+                if visit.scratch.is_none() {
+                    self.collected
+                        .add_unstorable(&path, format_args!("it is nested more than {MAX_DEPTH} directories deep"));
                 }
             } else if metadata.kind == EntryKind::Directory {
                 self.make_readable(&path, &metadata, 0o500);

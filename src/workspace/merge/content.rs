@@ -38,6 +38,16 @@ impl Merger<'_> {
         if let Some(Some(content)) = merge_value(base_content, Some(mine.content), Some(theirs.content)) {
             return Ok(Ok(FileVersion { kind, content }));
         }
+        // Only a driver of the user's can merge a very large file, so nothing else is worth reading one for.
+        let sizes =
+            [base, Some(mine), Some(theirs)].into_iter().flatten().map(|version| self.blobs.size(version.content));
+        if sizes.collect::<io::Result<Vec<_>>>()?.iter().any(|size| *size > diff::MAX_TEXT_BYTES as u64) {
+            match self.driver(path)? {
+                MergeDriver::Custom(_) if self.style == MergeStyle::Forecast => return Ok(Ok(theirs)),
+                MergeDriver::Custom(_) => {}
+                _ => return Ok(Err(ConflictKind::Binary)),
+            }
+        }
         let mut inputs = self.read_versions(ConflictVersions { base, mine: Some(mine), theirs: Some(theirs) })?;
         let conversion = self.convert_to_stored_form(path, &mut inputs)?;
         let is_text = inputs.iter().all(|content| diff::is_text(content));

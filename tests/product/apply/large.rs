@@ -6,6 +6,8 @@ as_root_and_as_user!(
     a_change_of_many_files_is_applied_and_undone_whole,
     a_very_large_file_is_named_to_a_reader_and_searched_for_secrets,
     a_binary_patch_of_any_size_is_one_that_git_applies,
+    the_rest_of_a_partly_applied_rename_has_no_conflict,
+    a_live_diff_whose_reader_leaves_removes_its_files,
     the_copy_of_a_large_project_is_exact_and_shows_its_progress,
 );
 
@@ -32,6 +34,8 @@ fn a_very_large_file_is_named_to_a_reader_and_searched_for_secrets(world: &World
     assert_contains(run["flags"].to_string(), "is a test, and is edited");
     Terminal::checkrein(world, &["diff", "large"]).see("Binary files a/tests/data and b/tests/data differ");
     Terminal::checkrein(world, &[]).see("unchecked").press("\t\t").see("17000009 → 17000041 bytes");
+    world.shell("sed -i 1d tests/data");
+    assert_contains(world.expect_failure(1, &["apply", "large"]), "binary");
 }
 
 fn a_binary_patch_of_any_size_is_one_that_git_applies(world: &World) {
@@ -56,4 +60,22 @@ fn the_copy_of_a_large_project_is_exact_and_shows_its_progress(world: &World) {
     world.checkrein(&["shutdown"]);
     assert_contains(world.take_log(), "copying the source: 0% of 25");
     world.export("CHECKREIN_LOG", "");
+}
+
+fn the_rest_of_a_partly_applied_rename_has_no_conflict(world: &World) {
+    world.run("moves", &[], "mv src/app.txt src/new.txt; mv notes.txt one; cp one two");
+    world.checkrein(&["apply", "moves", "src/app.txt", "notes.txt", "two"]);
+    world.checkrein(&["apply", "moves"]);
+    assert_eq!(world.shell("find * -type f | sort"), "one\nsrc/new.txt\ntwo\n");
+}
+
+fn a_live_diff_whose_reader_leaves_removes_its_files(world: &World) {
+    world.add("live", &[], &format!("seq 100000 > numbers; echo written; {HOLD_AT_GATE}"));
+    world.wait_for_log("live", "written");
+    for flag in ["", "--json"] {
+        let script =
+            format!("{{ $CHECKREIN diff live {flag} 2>../said || echo $? >>../said; }} | head -c 1; cat ../said");
+        assert_eq!(&world.shell(&script)[1..], "141\n");
+    }
+    assert_eq!(world.shell(&format!("find {}/workspaces -maxdepth 1 -name 'diff-*'", world.state.display())), "");
 }
