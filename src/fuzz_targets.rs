@@ -1,4 +1,4 @@
-//! Every fuzz target. The programs in `fuzz/` run them with coverage guidance, and the test below runs them briefly.
+//! Every fuzz target. The programs in `.ci/fuzz/` run them with coverage guidance, and the test below runs them briefly.
 
 pub use crate::agent::fuzzing::AGENT_REQUESTS;
 pub use crate::domain::round::features::fuzzing::FEATURE_LISTS;
@@ -29,7 +29,7 @@ fn fuzzed_inputs_break_no_parser() {
         WORKER_LINK,
         WORKER_MESSAGES,
     ] {
-        let program = format!("{}/fuzz/fuzz_targets/{}.rs", env!("CARGO_MANIFEST_DIR"), target.name);
+        let program = format!("{}/.ci/fuzz/fuzz_targets/{}.rs", env!("CARGO_MANIFEST_DIR"), target.name);
         assert!(std::path::Path::new(&program).is_file(), "{program} is missing");
         crate::fuzz::seeded::run(&target);
     }

@@ -114,6 +114,9 @@ fn a_project_that_is_nested_too_deeply_is_refused(world: &World) {
     world.write_config("roles/coder.toml", "files.hide = ['/d']");
     assert_eq!(world.run("hidden", &[], "test ! -e d")["ending"], "done");
     world.shell("rm -r d");
+
+    let script = "python3 -c \"import os\nfor _ in range(1010): os.mkdir('e'); os.chdir('e')\nopen('f', 'w')\"";
+    assert_contains(text(&world.run("deeper", &[], script)["reason"]), "nested more than 1000 directories deep");
 }
 
 fn a_project_needs_no_git_and_its_path_may_be_odd(world: &World) {
