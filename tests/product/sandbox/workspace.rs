@@ -96,7 +96,7 @@ fn what_a_hostile_run_leaves_behind_is_survived_and_removed(world: &World) {
     let agent = format!(
         "mkfifo pipe; rm .gitignore; mkfifo .gitignore; ln -s '{}/../canary.txt' out; mkdir closed; echo x > closed/file; chmod 0 closed/file closed
          rm -r .git/logs; mkdir -p .git/logs; mkfifo .git/logs/HEAD; truncate -s 600M huge; mkdir /tmp/shut; chmod 0 /tmp/shut
-         python3 -c \"import os\nfor _ in range(3000): os.mkdir('d'); os.chdir('d')\"; chmod 0 .",
+         python3 -c \"import os\nfor _ in range(3000): os.mkdir('dd'); os.chdir('dd')\"; chmod 0 .",
         world.project.display()
     );
     let run = world.run("hostile", &[], &agent);
