@@ -114,10 +114,15 @@ pub fn gets_a_message_and_is_taken_over(world: &World, agent: &Agent) {
     world.checkrein(&["say", "work", "Mind the gap"]);
     agent.model.release();
     assert_contains(agent.model.turn(2), "Mind the gap");
-    // Copilot writes its conversation with a delay.
-    if agent.name == "copilot" {
-        let search = ["shell", "work", "--", "sh", "-c", "grep -rq --include=events.jsonl the-first-time ~/.copilot"];
-        eventually(|| ensure(world.try_checkrein(&search).code == 0, "the saved conversation"));
+    // These agents write their conversation with a delay.
+    let search = match agent.name {
+        "claude" => Some("grep -rq --include='*.jsonl' 'completed with no output' ~/.claude/projects"),
+        "copilot" => Some("grep -rq --include=events.jsonl the-first-time ~/.copilot"),
+        _ => None,
+    };
+    if let Some(search) = search {
+        let is_saved = || world.try_checkrein(&["shell", "work", "--", "sh", "-c", search]).code == 0;
+        eventually(|| ensure(is_saved(), "the saved conversation"));
     }
 
     agent.model.script("", [Step::say("Going-on")]);
@@ -133,12 +138,10 @@ pub fn gets_a_message_and_is_taken_over(world: &World, agent: &Agent) {
     assert_contains(world.checkrein(&["diff", "work"]), "+the-first-time");
     agent.model.release();
 
-    // Claude Code's TUI has other tools than its headless mode, which voids the earlier thinking. The API refuses one
-    // request for that, and Claude Code must then go on without another refusal.
+    // Claude Code's TUI has other tools than its headless mode. Its earlier thinking must stay valid nevertheless.
     if agent.name == "claude" {
+        assert_contains(&request, "\"type\":\"thinking\"");
         world.wait_until_waiting_for("work", "your input");
         assert_contains(prompt(agent, &mut terminal, "And once more"), "the-first-time");
-        let refusals = std::mem::take(&mut agent.model.state().violations);
-        assert!(refusals.len() == 1 && refusals[0].contains("Invalid `signature`"), "{refusals:?}");
     }
 }
