@@ -145,6 +145,9 @@ pub enum SettingsSyntax {
     Json,
     Yaml,
     Xml,
+    /// A Groovy or Kotlin script. A string's key is the name before it. A part of a program is of no use, so the script is
+    /// left out as a whole unless it has a URL, and each of its other strings is kept.
+    Script,
 }
 
 /// Where `checkrein init` finds a toolchain's package registries, besides its settings and variables.

@@ -47,6 +47,15 @@ pub fn add(
                 place(mounts, view, &path, &text.replace("{store}", &store.to_string_lossy()), true)?;
             }
         }
+        // A record that cannot be read is hidden too.
+        let has_login = |(path, _): &(PathBuf, _)| {
+            !read_text(path).is_ok_and(|text| text.is_none_or(|text| !settings::has_login(&text)))
+        };
+        let records = toolchain.url_records.iter().flat_map(find).filter(has_login);
+        for (path, _) in toolchain.credentials.iter().chain(&toolchain.hidden).flat_map(find).chain(records) {
+            hide(mounts, view, &path)?;
+        }
+        // The settings come last, because one may be in a hidden directory.
         for file in &toolchain.settings {
             for (source, inside) in file.paths.iter().flat_map(find).filter(|(source, _)| source.is_file()) {
                 let clean = read_clean(file, &source).unwrap_or_else(|why| {
@@ -56,14 +65,6 @@ pub fn add(
                 place(mounts, view, &inside, &clean.text, clean.has_settings)?;
                 brought.text += &clean.text;
             }
-        }
-        // A record that cannot be read is hidden too.
-        let has_login = |(path, _): &(PathBuf, _)| {
-            !read_text(path).is_ok_and(|text| text.is_none_or(|text| !settings::has_login(&text)))
-        };
-        let records = toolchain.url_records.iter().flat_map(find).filter(has_login);
-        for (path, _) in toolchain.credentials.iter().chain(&toolchain.hidden).flat_map(find).chain(records) {
-            hide(mounts, view, &path)?;
         }
     }
     Ok(brought)

@@ -34,6 +34,7 @@ pub fn clean(file: &SettingsFile, text: &str) -> Result<CleanSettings, String> {
     let text = match file.format {
         SettingsSyntax::Lines | SettingsSyntax::Ini | SettingsSyntax::Properties => cleaner.clean_lines(text),
         SettingsSyntax::Xml => cleaner.clean_xml(text)?,
+        SettingsSyntax::Script => cleaner.clean_script(text),
         SettingsSyntax::Toml => cleaner.clean_document(SettingsFormat::Toml, text)?,
         SettingsSyntax::Json => cleaner.clean_document(SettingsFormat::Json, text)?,
         SettingsSyntax::Yaml => cleaner.clean_document(SettingsFormat::Yaml, text)?,
@@ -111,6 +112,41 @@ impl Cleaner<'_> {
             }
         }
         kept
+    }
+
+    fn clean_script(&mut self, text: &str) -> String {
+        self.script_without_comments(text).unwrap_or_else(|| {
+            self.result = CleanSettings { is_partial: true, ..CleanSettings::default() };
+            String::new()
+        })
+    }
+
+    /// Returns `None` if the script has no URL, or has anything in which a credential could be written.
+    fn script_without_comments(&mut self, text: &str) -> Option<String> {
+        static TOKEN: LazyLock<Option<Regex>> =
+            LazyLock::new(|| Regex::new(r#"//.*|/\*(?s:.*?)\*/|"[^"\\\n]*"|'[^'\\\n]*'|[A-Za-z_]\w*|(?s:.)"#).ok());
+        let mut kept = String::new();
+        let mut name = "";
+        let mut has_url = false;
+        for token in TOKEN.as_ref()?.find_iter(text).map(|token| token.as_str()) {
+            match token.as_bytes() {
+                [b'/', b'/' | b'*', ..] => kept.push(' '),
+                [b'"' | b'\'', _, ..] => {
+                    let is_url = ["http://", "https://"].iter().any(|scheme| token[1..].starts_with(scheme))
+                        && !token.contains(char::is_whitespace);
+                    has_url |= is_url;
+                    kept += &self.clean_value(if is_url { "url" } else { name }, token)?;
+                }
+                [b'A'..=b'Z' | b'a'..=b'z' | b'_', ..] if !secrets::is_secret_name(token) => {
+                    name = token;
+                    kept += token;
+                }
+                // A number could be a credential. So could what follows a slash, which starts a string in Groovy.
+                [byte] if byte.is_ascii_whitespace() || b"{}()[]<>.,;:=!?&|+-*@".contains(byte) => kept += token,
+                _ => return None,
+            }
+        }
+        has_url.then_some(kept)
     }
 
     fn clean_document(&mut self, format: SettingsFormat, text: &str) -> Result<String, String> {
@@ -326,6 +362,35 @@ mod tests {
             ("~/.npmrc", "@own:registry=https://own.example:4873/@own/\n"),
         ] {
             assert_eq!(cleaned(path, text).unwrap().text, text);
+        }
+    }
+
+    #[test]
+    fn a_script_is_kept_only_if_it_cannot_hold_a_credential() {
+        let path = "~/.gradle/init.gradle";
+        let mirror =
+            "allprojects { repositories { maven { name = \"own\"; url = uri('https://own.example/a') } } }\r\n";
+        let clean = cleaned(path, &format!("// canary\n/* it's\ncanary */{mirror}")).unwrap();
+        assert_eq!((clean.text.trim_start(), clean.has_settings, clean.is_partial), (mirror, true, false));
+        let clean = cleaned(path, &mirror.replace("//own", "//me:canary@own")).unwrap();
+        assert_eq!((clean.text.as_str(), clean.is_partial), (mirror, true));
+
+        for addition in [
+            "ext.own = 'canary'",
+            "ext.own = \"\"\"\ncanary\n\"\"\"",
+            "ext.own = /canary/",
+            "ext.own = $/canary/$",
+            "ext.own = 123456",
+            "ext.own = 'a\\'canary'",
+            "ext.own = 'https://own.example/ canary'",
+            "ext.own = 'https://own.example/canary0123456789abc/'",
+            "ext.own = 'jdbc://own.example;pw=canary'",
+            "ext.password = [name: 'canary'].name",
+            "credentials(HttpHeaderCredentials) { name = 'Own'; value = 'canary' }",
+            "/* canary",
+        ] {
+            let clean = cleaned(path, &format!("{mirror}{addition}")).unwrap();
+            assert_eq!((clean.text.as_str(), clean.has_settings, clean.is_partial), ("", false, true), "{addition}");
         }
     }
 

@@ -58,16 +58,24 @@ fn gradle(world: &World) {
     use_tools(world, &["gradle/bin"]);
     world.write(world.home.join(".gradle/gradle.properties"), "repositoryLogin=canary\norg.gradle.daemon=false\n");
     world.write(
-        "build.gradle",
+        world.home.join(".gradle/init.d/mirror.gradle"),
         format!(
-            "plugins {{ id 'java' }}\nrepositories {{ maven {{ url = 'http://{}/maven'; allowInsecureProtocol = true }} }}\n\
-             dependencies {{ testImplementation 'junit:junit:4.x' }}\n",
+            "allprojects {{ repositories {{ maven {{ url = 'http://{}/maven'; allowInsecureProtocol = true }} }} }}\n",
             registry.host
         ),
     );
+    world.write(world.home.join(".gradle/init.d/login.gradle"), "allprojects { ext.login = 'canary' }\n");
+    world.write("build.gradle", "plugins { id 'java' }\ndependencies { testImplementation 'junit:junit:4.x' }\n");
     run_bare(world, "gradle test");
     assert_contains(init(world, "gradle cleanTest test"), ", 1 test\n");
     assert_eq!(world.json(&["roles", "coder"])["network"]["ports"].as_array().unwrap().len(), 1);
     assert_task_is_verified(world);
     assert_eq!(registry.downloads(JUNIT), 1);
+
+    // Gradle's cache has the compiled scripts, with their strings.
+    let search = "cd ~/.gradle; grep -rl canary . || true";
+    assert_contains(world.shell(search), "./caches/");
+    world.write(".checkrein/project.toml", "");
+    world.checkrein(&["trust"]);
+    assert_eq!(world.run_in_sandbox("search", search), "");
 }

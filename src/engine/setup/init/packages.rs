@@ -9,7 +9,7 @@ use super::registries::{self as registry_offers, LOOKUP_TIMEOUT, RegistrySource}
 use super::{GrantOffer, RoleGrant, SurveyContext};
 use crate::config::registries::{self, RegistryOrigin};
 use crate::domain::text;
-use crate::domain::toolchain::Toolchain;
+use crate::domain::toolchain::{SettingsSyntax, Toolchain};
 use crate::os::cancel::CancelToken;
 use crate::os::command;
 use crate::policy::secrets::is_secret_name;
@@ -105,14 +105,22 @@ impl<'a> PackageSurvey<'a> {
         let SurveyContext { submitter, project, .. } = self.context;
         let mut texts = Vec::new();
         for file in &toolchain.settings {
+            // A wildcard for a directory stands for each installed version of the tool, and only one of them is in use.
+            let is_in_one_directory =
+                |path: &&String| !path.rsplit_once('/').is_some_and(|(start, _)| start.contains('*'));
             for (path, inside) in
-                file.paths.iter().filter(|path| !path.contains('*')).flat_map(|path| host_files(submitter, path))
+                file.paths.iter().filter(is_in_one_directory).flat_map(|path| host_files(submitter, path))
             {
                 let Some(text) = self.read(&path) else { continue };
                 let rule = submitter.rule_for_path(&path, project);
                 match settings::clean(file, &text) {
                     Ok(clean) => {
-                        self.add_own_registries(tool, registries::named_in(&clean.text));
+                        // A script may keep a registry's URL in a variable of any name.
+                        let origins = match file.format {
+                            SettingsSyntax::Script => registries::origins(&clean.text).into_iter().collect(),
+                            _ => registries::named_in(&clean.text),
+                        };
+                        self.add_own_registries(tool, origins);
                         // A role can show a file only at its own path.
                         if clean.is_partial && path == inside {
                             // What is left out may be a credential under any name.
