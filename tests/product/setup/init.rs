@@ -91,6 +91,7 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
         ("maven", &[("pom.xml", ""), ("mvnw", "")], "", "mvn -B test"),
         ("gradle", &[("build.gradle.kts", "")], "", "gradle cleanTest test --no-build-cache"),
         ("bundler", &[("Gemfile", ""), (".rspec", "")], "bundle check || bundle install", "bundle exec rspec"),
+        ("rspec", &[("Gemfile", ""), ("spec/a_spec.rb", "")], "bundle check || bundle install", "bundle exec rspec"),
         ("dotnet", &[("My Shop.sln", "")], "dotnet restore 'My Shop.sln'", "dotnet test --no-restore 'My Shop.sln'"),
         ("make", &[("Makefile", "all:\r\ncheck: all\r\n"), (".pre-commit-config.yaml", "")], "", "make check"),
         ("hooks", &[(".pre-commit-config.yaml", "")], "", "pre-commit run --all-files"),

@@ -5,7 +5,7 @@ use crate::support::registry::Registry;
 use crate::support::tools::{gathered, install};
 use crate::support::*;
 
-as_user!(cargo_with_sccache_and_a_path_dependency, go, bundler, dotnet, cmake_with_ccache, make);
+as_user!(cargo_with_sccache_and_a_path_dependency, go, bundler, bundler_without_rake, dotnet, cmake_with_ccache, make);
 
 fn cargo_with_sccache_and_a_path_dependency(world: &World) {
     let registry = Registry::start_on_loopback(world);
@@ -57,6 +57,18 @@ fn bundler(world: &World) {
     let port = registry.host.rsplit(':').next().unwrap();
     world.shell(&format!("sed -i 's/ports = .*/ports = [{port}]/' .checkrein/roles/coder.toml; $CHECKREIN trust"));
     assert_cold_task_is_verified(world, &registry, "~/gems/* ~/.bundle", "left-1.0.0.gem");
+}
+
+fn bundler_without_rake(world: &World) {
+    world.write("Gemfile", "gem 'minitest'\n");
+    world.write("lib/shop.rb", "PRICE = 1\n");
+    let test = "require 'minitest/autorun'\nrequire 'shop'\n\
+                class ShopTest < Minitest::Test\n  def test_price = assert_equal(1, PRICE)\nend\n";
+    world.write("test/units/shop_test.rb", test);
+    world.shell("bundle install --local");
+    init(world, "bundle exec ruby");
+    assert_task_is_verified(world);
+    assert_eq!(world.run("broken", &[], "echo PRICE = 2 > lib/shop.rb")["verdict"], "rejected");
 }
 
 fn dotnet(world: &World) {
