@@ -39,6 +39,9 @@ const TEST_DIRECTORIES: [&str; 14] = [
     "golden",
 ];
 
+/// The directories in which monorepos keep their packages.
+const PACKAGE_DIRECTORIES: [&str; 4] = ["packages", "crates", "libs", "apps"];
+
 /// The names of runners' configuration and hook files, and of the files that would be imported in place of a runner.
 const RUNNER_FILES: [&str; 13] = [
     "conftest.py",
@@ -133,7 +136,11 @@ pub fn is_test_path(path: &str) -> bool {
 }
 
 fn is_test(directory: &str, name: &str) -> bool {
-    let is_in_test_directory = directory.split('/').any(|part| TEST_DIRECTORIES.contains(&part));
+    // A monorepo's package that is called "spec" holds a specification, and not the tests of the other packages.
+    let parents = std::iter::once("").chain(directory.split('/'));
+    let is_in_test_directory = directory.split('/').zip(parents).any(|(part, parent)| {
+        TEST_DIRECTORIES.contains(&part) && !(part.starts_with("spec") && PACKAGE_DIRECTORIES.contains(&parent))
+    });
     let (stem, extension) = name.rsplit_once('.').unwrap_or((name, ""));
     let has_ending = |endings: &[&str]| endings.iter().any(|ending| stem.ends_with(ending));
     let is_named_like_a_test = ["test", "tests"].contains(&stem) || has_ending(&["_test", "_tests"]);
@@ -248,6 +255,9 @@ mod tests {
             ("src/test_report.rs", Source),
             ("test/helper.go", Source),
             ("src/contest.py", Source),
+            ("packages/spec/src/index.ts", Source),
+            ("packages/spec/src/index.test.ts", Test),
+            ("packages/web/spec/helper.js", Test),
             ("a_test.go", Test),
             ("tests/test_a.py", Test),
             ("src/__snapshots__/a.test.ts.snap", Test),
