@@ -355,8 +355,10 @@ fn run_agent(
 
 /// Names the denial as the reason, if the task's own command was not allowed to start.
 fn with_denial(job: &Job, mut end: AgentEnd) -> Result<AgentEnd> {
+    // The sandbox reports the cause as text. The filter fails a denied exec with this error.
+    let denied = std::io::Error::from_raw_os_error(libc::EPERM).to_string();
     if end.ending == Ending::NotStarted
-        && let Some(reason) = end.reason.as_mut().filter(|reason| reason.contains("(os error 1)"))
+        && let Some(reason) = end.reason.as_mut().filter(|reason| reason.ends_with(&denied))
         && let Some(denial) = job.run()?.observed.denials.last()
     {
         *reason += &format!(", because of the denial of {denial}");

@@ -87,6 +87,13 @@ fn look_alikes_pass_and_a_denied_command_names_its_rule(world: &World) {
     );
 }
 
+fn a_task_whose_own_command_is_denied_names_the_denial(world: &World) {
+    world.write("../../bin/sudo", "#!/bin/sh\necho it ran\n");
+    world.shell("chmod +x ~/bin/sudo");
+    world.checkrein(&["add", "--id", "denied", "--", "sudo", "true"]);
+    assert_contains(text(&world.wait("denied")["reason"]), "because of the denial of");
+}
+
 fn eight_threads_spawning_a_hundred_commands_each_all_get_through(world: &World) {
     world.write(
         "spawn.py",
@@ -161,6 +168,7 @@ as_root_and_as_user!(
     git_push_is_held_however_it_is_started,
     an_approval_covers_one_call_the_run_or_every_run,
     look_alikes_pass_and_a_denied_command_names_its_rule,
+    a_task_whose_own_command_is_denied_names_the_denial,
     eight_threads_spawning_a_hundred_commands_each_all_get_through,
     a_gate_outlives_its_asker_and_then_admits_the_next_try,
     an_unanswered_gate_is_denied_and_waiting_costs_no_budget,

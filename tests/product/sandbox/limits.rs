@@ -64,6 +64,12 @@ fn a_check_that_passes_a_limit_fails_and_the_next_one_runs(world: &World) {
     assert_eq!((text(&run["verdict"]), &run["checks"][1]["passed"]), ("rejected", &json!(true)));
 }
 
+fn a_file_that_jumps_past_the_disk_limit_is_explained(world: &World) {
+    world.write_config("roles/small.toml", SMALL_LIMITS);
+    let run = world.run("sparse", &["--role", "small"], "exec truncate -s 200M a.local");
+    assert_contains(text(&run["reason"]), "a file far larger than limits.disk");
+}
+
 fn a_task_gets_only_the_cpus_that_its_role_gives(world: &World) {
     world.write_config("roles/slow.toml", "[limits]\ncpus = 1");
     assert_eq!(
@@ -76,5 +82,6 @@ as_root_and_as_user!(
     each_hog_ends_over_budget_while_a_run_beside_it_finishes,
     memory_that_forks_share_counts_once,
     a_check_that_passes_a_limit_fails_and_the_next_one_runs,
+    a_file_that_jumps_past_the_disk_limit_is_explained,
     a_task_gets_only_the_cpus_that_its_role_gives,
 );
