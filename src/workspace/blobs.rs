@@ -164,12 +164,16 @@ impl BlobStore {
         Ok(BlobReader { content, hasher: blake3::Hasher::new(), digest })
     }
 
-    /// Returns the size of a blob's content. This does not read a large blob, unless an earlier release has stored it.
+    /// Returns the size of a blob's content. This reads only the blob's header, unless an earlier release has stored it.
     pub fn size(&self, digest: Digest) -> io::Result<u64> {
         let mut start = Vec::new();
         self.open_compressed(digest)?.take(16).read_to_end(&mut start)?;
-        match start.strip_prefix(&SIZE_FRAME_START).and_then(|size| size.try_into().ok()) {
-            Some(size) => Ok(u64::from_le_bytes(size)),
+        let size = match start.strip_prefix(&SIZE_FRAME_START) {
+            Some(size) => size.try_into().ok().map(u64::from_le_bytes),
+            None => zstd_safe::get_frame_content_size(&start).ok().flatten(),
+        };
+        match size {
+            Some(size) => Ok(size),
             None => io::copy(&mut self.open(digest)?, &mut io::sink()),
         }
     }
