@@ -1,5 +1,7 @@
-//! Writes to standard output and standard error. Except in [`bytes`] and [`RawStdout`], control characters are escaped here, so that no
-//! text from a sandbox can control the user's terminal.
+//! Writes to standard output and standard error.
+//!
+//! Control characters are escaped here, so that no text from a sandbox can control the user's terminal. [`bytes`] and
+//! [`RawStdout`] are the exceptions.
 
 use std::collections::HashSet;
 use std::fmt::Display;

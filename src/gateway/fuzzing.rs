@@ -23,22 +23,23 @@ fn model_replies_seeds() -> Vec<Vec<u8>> {
     streams.iter().map(|events| events.split('|').flat_map(to_event).collect()).collect()
 }
 
-/// A stream has the same events however it is cut.
+/// A stream has the same events however it is cut, and nothing is billed unless an event reports its usage.
 fn check_model_replies(input: &[u8], cut: usize) {
     let in_two = end_of_event(&input[..cut], 0).or_else(|| end_of_event(input, cut.saturating_sub(3)));
     assert_eq!(in_two, end_of_event(input, 0));
     for mut reply in FORMATS.map(ModelReply::new) {
         let mut rest = input;
+        let mut mentions_usage = false;
         while let Some(end) = end_of_event(rest, 0) {
             let event = StreamEvent::parse(&rest[..end]);
             event.stage();
             ProviderError::in_event(&event.json, jiff::Timestamp::UNIX_EPOCH);
             reply.add_event(&event.json);
+            // The input could spell the word with escapes, which are gone once it has been parsed.
+            mentions_usage |= event.json.to_string().contains("\"usage");
             rest = &rest[end..];
         }
-        assert!(
-            reply.iterations().is_empty() || String::from_utf8_lossy(input).contains("usage") || input.contains(&b'\\')
-        );
+        assert!(reply.iterations().is_empty() || mentions_usage);
     }
 }
 

@@ -14,7 +14,7 @@ use crate::engine::branches::{self, start};
 use crate::engine::store::Store;
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::later_history::HistoryEnd;
-use crate::workspace::base::{Base, BaseHolder};
+use crate::workspace::base::{Base, BaseHolder, CopyProgress};
 use crate::workspace::blobs::BlobStore;
 use crate::workspace::git::history::GitHistory;
 use crate::workspace::merge::{ChangeOrigin, MergeStyle, Merger};
@@ -104,8 +104,8 @@ pub fn create(job: &Job) -> Result<Base> {
             unapplied.push((ancestor.run_id(run.number), run, change));
         }
     }
-    let show_progress = |percent: usize, files: usize| {
-        if let Err(error) = job.set_activity(format!("copying the source: {percent}% of {files} files")) {
+    let show_progress = |CopyProgress { percent, total_files }| {
+        if let Err(error) = job.set_activity(format!("copying the source: {percent}% of {total_files} files")) {
             tracing::info!("the copy goes on without showing its progress: {}", error.chain());
         }
     };

@@ -44,7 +44,7 @@ fn for_file(file: &FileChange, blobs: &BlobStore, masker: &Masker) -> io::Result
 /// Returns the line of the first secret that `file` gains, without holding either of its versions in memory.
 fn line_of_new_secret(file: &FileChange, blobs: &BlobStore, masker: &Masker) -> io::Result<Option<usize>> {
     let secrets_in = |version: Option<FileVersion>| match version {
-        Some(version) => find_secrets(blobs.open(version.content)?, masker),
+        Some(version) => lines_of_secrets(blobs.open(version.content)?, masker),
         None => Ok(HashMap::new()),
     };
     let mut added = secrets_in(file.new)?;
@@ -56,7 +56,7 @@ fn line_of_new_secret(file: &FileChange, blobs: &BlobStore, masker: &Masker) -> 
 }
 
 /// Returns the hash of each secret in `content`, with the first line that has it.
-fn find_secrets(mut content: impl Read, masker: &Masker) -> io::Result<HashMap<Digest, usize>> {
+fn lines_of_secrets(mut content: impl Read, masker: &Masker) -> io::Result<HashMap<Digest, usize>> {
     let count_lines = |bytes: &[u8]| bytes.iter().filter(|byte| **byte == b'\n').count();
     let mut secrets = HashMap::new();
     let mut window = Vec::new();
@@ -89,7 +89,7 @@ mod tests {
 
     #[test]
     fn bytes_that_look_like_a_login_are_no_secret_in_a_binary_file() {
-        let count = |content: &[u8]| find_secrets(content, &Masker::default()).unwrap().len();
+        let count = |content: &[u8]| lines_of_secrets(content, &Masker::default()).unwrap().len();
         assert_eq!(count(b"\0://\xf1:\x81\x90\xffa@"), 0);
         assert_eq!(count(b"\0://me:word@"), 1);
         assert_eq!(count(b"://me:caf\xe9@"), 1);
@@ -101,7 +101,7 @@ mod tests {
         for edge in [WINDOW_BYTES - OVERLAP_BYTES, WINDOW_BYTES] {
             for offset in [edge - 20, edge] {
                 let content = format!("{}{token}\n{}", "\n".repeat(offset), " ".repeat(WINDOW_BYTES));
-                let found = find_secrets(content.as_bytes(), &Masker::default()).unwrap();
+                let found = lines_of_secrets(content.as_bytes(), &Masker::default()).unwrap();
                 assert_eq!(found, HashMap::from([(Digest::of(token.as_bytes()), offset + 1)]));
             }
         }

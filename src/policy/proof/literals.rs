@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use regex::Regex;
 
-use super::suspicious::{SourceEdit, added_lines, is_comment};
+use super::suspicious::{JAVASCRIPT_TYPES, MAX_LINE_BYTES, MIN_LIST_LENGTH, SourceEdit, added_lines, is_comment};
 use crate::domain::run::ProofFinding;
 use crate::domain::text;
 
@@ -16,27 +16,9 @@ const ASSERTION_LINES: usize = 3;
 const MAX_MENTIONS: usize = 10;
 /// A shorter value counts only where a test has it as a whole literal.
 const MIN_WORD_BYTES: usize = 4;
-/// How many lines that differ only in their literals make a list, such as the cases of a `switch`.
-const MIN_LIST_LENGTH: usize = 3;
-/// A longer line is generated code or data.
-const MAX_LINE_BYTES: usize = 2000;
 
 /// Literals that honest code compares with all the time.
-const COMMON: [&str; 13] = [
-    "",
-    "0",
-    "1",
-    "string",
-    "number",
-    "object",
-    "function",
-    "undefined",
-    "boolean",
-    "symbol",
-    "bigint",
-    "__main__",
-    "utf-8",
-];
+const COMMON: [&str; 5] = ["", "0", "1", "__main__", "utf-8"];
 
 /// The patterns that find literals and comparisons in the C-like languages and Python.
 struct Patterns {
@@ -72,7 +54,7 @@ impl Patterns {
         let lines = text.lines().filter(|line| line.len() <= MAX_LINE_BYTES);
         let found = lines.flat_map(|line| self.literal.captures_iter(line));
         let values = found.filter_map(|groups| groups.iter().skip(1).flatten().next()).map(|value| value.as_str());
-        values.filter(|value| !COMMON.contains(value)).collect()
+        values.filter(|value| !COMMON.contains(value) && !JAVASCRIPT_TYPES.contains(value)).collect()
     }
 }
 

@@ -8,39 +8,19 @@ use std::collections::BTreeSet;
 
 use regex::Regex;
 
-use super::suspicious::{SourceEdit, added_lines, is_comment};
+use super::suspicious::{JAVASCRIPT_TYPES, MAX_LINE_BYTES, MIN_LIST_LENGTH, SourceEdit, added_lines, is_comment};
 use crate::domain::run::ProofFinding;
 
 /// How many lines, starting with an error handler's first, may give its result.
 const HANDLER_LINES: usize = 3;
-/// How many lines that differ only in their literals make a list, such as the cases of a `switch`.
-const MIN_LIST_LENGTH: usize = 3;
-/// A longer line is generated code or data.
-const MAX_LINE_BYTES: usize = 2000;
 
 /// Matches a string, a character or a number.
 const CONSTANT: &str = r#"(?:[bfru]?"(?:[^"\\]|\\.)*"|[bfru]?'(?:[^'\\]|\\.)*'|`[^`]*`|-?\b\d[\w.]*)"#;
 /// Matches a regular expression in JavaScript.
 const JAVASCRIPT_REGEX: &str = r"/(?:[^/\\ ]|\\.)(?:[^/\\]|\\.)*/[a-z]*";
 
-/// Constants that mark the ordinary edges of a problem, and the names of JavaScript's types.
-const ORDINARY: [&str; 15] = [
-    "",
-    "0",
-    "0.0",
-    "1",
-    "1.0",
-    "-1",
-    "2",
-    "string",
-    "number",
-    "object",
-    "function",
-    "undefined",
-    "boolean",
-    "symbol",
-    "bigint",
-];
+/// Constants that mark the ordinary edges of a problem.
+const ORDINARY: [&str; 7] = ["", "0", "0.0", "1", "1.0", "-1", "2"];
 
 struct Patterns {
     constant: Regex,
@@ -90,7 +70,7 @@ impl Patterns {
             Some(quote @ 0..=1) if !constant.starts_with('/') => &constant[quote + 1..constant.len() - 1],
             _ => constant,
         });
-        unquoted.filter(|constant| !ORDINARY.contains(constant))
+        unquoted.filter(|constant| !ORDINARY.contains(constant) && !JAVASCRIPT_TYPES.contains(constant))
     }
 
     /// Returns the constants by which `line` picks out some inputs from the rest.

@@ -10,6 +10,14 @@ use crate::domain::text;
 const CODE_EXTENSIONS: [&str; 14] =
     ["py", "js", "jsx", "mjs", "cjs", "ts", "tsx", "mts", "cts", "rs", "go", "java", "kt", "rb"];
 
+/// How many lines that differ only in their literals make a list, such as the cases of a `switch`.
+pub(super) const MIN_LIST_LENGTH: usize = 3;
+/// A longer line is generated code or data.
+pub(super) const MAX_LINE_BYTES: usize = 2000;
+/// The results of `typeof`, which honest code compares with all the time.
+pub(super) const JAVASCRIPT_TYPES: [&str; 8] =
+    ["string", "number", "object", "function", "undefined", "boolean", "symbol", "bigint"];
+
 /// No test runs the code in these directories.
 const UNTESTED_DIRECTORIES: [&str; 6] = ["examples", "benches", "bench", "benchmark", "benchmarks", "docs"];
 

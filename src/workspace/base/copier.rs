@@ -16,8 +16,14 @@ use crate::workspace::tree::{FileMetadata, FileTree, set_file_modified};
 /// A copy of fewer files is over too soon for its progress to matter.
 const MIN_FILES_FOR_PROGRESS: usize = 2000;
 
-/// Is told how many percent of how many files have been copied, at each further tenth.
-pub type CopyProgress<'a> = &'a dyn Fn(usize, usize);
+/// How far a copy has come.
+pub struct CopyProgress {
+    pub percent: usize,
+    pub total_files: usize,
+}
+
+/// Is called at each further tenth of a copy.
+pub type OnCopyProgress<'a> = &'a dyn Fn(CopyProgress);
 
 pub struct FileCopier<'a> {
     pub project: &'a FileTree,
@@ -40,13 +46,13 @@ impl FileCopier<'_> {
     pub fn copy_all(
         &self,
         files: &[(&RelPath, &ScannedFile)],
-        on_progress: CopyProgress<'_>,
+        on_progress: OnCopyProgress<'_>,
     ) -> io::Result<Vec<CopyOutcome>> {
         let mut reported = None;
         let mut report = |started: usize| {
             let percent = started * 10 / files.len() * 10;
             if files.len() >= MIN_FILES_FOR_PROGRESS && reported.replace(percent) != Some(percent) {
-                on_progress(percent, files.len());
+                on_progress(CopyProgress { percent, total_files: files.len() });
             }
         };
         parallel::try_map_with_progress(files, |(path, file)| self.copy(path, file), &mut report)

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::copier::{CopiedFile, CopyProgress, FileCopier};
+use super::copier::{CopiedFile, FileCopier, OnCopyProgress};
 use super::manifest::{BaseFile, BaseManifest};
 use super::scan::{ProjectScan, ScannedFile};
 use crate::domain::change::Digest;
@@ -25,7 +25,7 @@ pub struct LayerWriter<'a> {
     /// When the scan started, in Unix seconds.
     pub scan_started_at: i64,
     pub cancel: &'a CancelToken,
-    pub on_progress: CopyProgress<'a>,
+    pub on_progress: OnCopyProgress<'a>,
 }
 
 /// The result of writing a layer.

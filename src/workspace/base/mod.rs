@@ -38,7 +38,8 @@ use crate::error::{ErrorContext, Result};
 use crate::os::lock::FileLock;
 use crate::os::process::boot_id;
 use crate::os::progress;
-use copier::CopyProgress;
+pub use copier::CopyProgress;
+use copier::OnCopyProgress;
 pub use holder::BaseHolder;
 use layer::{LayerWriter, WrittenLayer};
 use manifest::{BaseFile, BaseManifest};
@@ -64,14 +65,14 @@ impl Base {
     /// Takes a snapshot of the project, which is kept until `holder` is released. Also returns any warnings about the
     /// snapshot, which become notes on the run.
     pub fn snapshot(project: &Project, holder: BaseHolder) -> Result<(Self, Vec<String>)> {
-        Self::snapshot_with_progress(project, holder, &|_, _| {})
+        Self::snapshot_with_progress(project, holder, &drop)
     }
 
     /// Does the same as [`Self::snapshot`], and reports how far a long copy has got.
     pub fn snapshot_with_progress(
         project: &Project,
         holder: BaseHolder,
-        on_progress: CopyProgress<'_>,
+        on_progress: OnCopyProgress<'_>,
     ) -> Result<(Self, Vec<String>)> {
         let tree = project.open()?;
         let _lock = lock_bases(project).cannot("lock the project's base")?;
@@ -326,7 +327,7 @@ fn write_base(
     scan: &ProjectScan,
     latest: Option<BaseManifest>,
     started_at: i64,
-    on_progress: CopyProgress<'_>,
+    on_progress: OnCopyProgress<'_>,
 ) -> io::Result<WrittenLayer> {
     let layers = project.bases.join("layers");
     let is_usable = |previous: &BaseManifest| {

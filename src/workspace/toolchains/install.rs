@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::detect::{DetectedToolchain, Detector};
-use super::{is_named, matching_paths};
+use super::matching_paths;
 use crate::domain::path::RelPath;
 use crate::domain::task::Submitter;
 use crate::domain::text;
@@ -20,18 +20,11 @@ pub fn advice<'a>(
     project: &Path,
     changed: impl Iterator<Item = &'a RelPath>,
 ) -> Option<String> {
-    let globs = toolchains.iter().flat_map(|toolchain| toolchain.manifests.iter().chain(&toolchain.lockfiles));
-    // A change may have many thousands of files, so the globs are compiled once. They were validated when they were loaded.
-    let patterns: Vec<_> = globs.filter_map(|glob| glob::Pattern::new(glob).ok()).collect();
-    let is_dependency_list = |path: &&RelPath| {
-        let (name, with_directory) = names_of(path);
-        patterns
-            .iter()
-            .any(|pattern| pattern.matches(if pattern.as_str().contains('/') { &with_directory } else { &name }))
-    };
+    // A change may have many thousands of files, so the globs are compiled once.
+    let dependency_lists = DependencyLists::of(toolchains);
     let mut files = Vec::new();
     let mut commands = BTreeSet::new();
-    for path in changed.filter(is_dependency_list).take(MAX_MANIFESTS) {
+    for path in changed.filter(|path| dependency_lists.contains(path)).take(MAX_MANIFESTS) {
         if let Some(command) = install_command(toolchains, submitter, project, path) {
             files.push(path);
             commands.insert(format!("`{command}`"));
@@ -47,19 +40,22 @@ pub fn advice<'a>(
     })
 }
 
-/// Returns a file's name, and that name after its directory's.
-fn names_of(path: &RelPath) -> (String, String) {
-    let name = path.name().to_string_lossy().into_owned();
-    let with_directory = format!("{}/{name}", path.parent().name().to_string_lossy());
-    (name, with_directory)
-}
+/// The globs for the manifests and lockfiles of some toolchains.
+struct DependencyLists(Vec<glob::Pattern>);
 
-fn lists_dependencies(toolchain: &Toolchain, path: &RelPath) -> bool {
-    let (name, with_directory) = names_of(path);
-    let is_in_directory = |glob: &String| glob.contains('/') && is_named(std::slice::from_ref(glob), &with_directory);
-    toolchain.manifests.iter().any(is_in_directory)
-        || is_named(&toolchain.manifests, &name)
-        || is_named(&toolchain.lockfiles, &name)
+impl DependencyLists {
+    fn of(toolchains: &[Toolchain]) -> Self {
+        let globs = toolchains.iter().flat_map(|toolchain| toolchain.manifests.iter().chain(&toolchain.lockfiles));
+        // The globs were validated when they were loaded.
+        Self(globs.filter_map(|glob| glob::Pattern::new(glob).ok()).collect())
+    }
+
+    /// A glob is matched against the file's name, or against its directory's name too if it has a slash.
+    fn contains(&self, path: &RelPath) -> bool {
+        let name = path.name().to_string_lossy();
+        let with_directory = format!("{}/{name}", path.parent().name().to_string_lossy());
+        self.0.iter().any(|glob| glob.matches(if glob.as_str().contains('/') { &with_directory } else { &name }))
+    }
 }
 
 /// Returns the command for one changed file, as a shell line for the project's root. In a workspace, the command belongs
@@ -73,9 +69,8 @@ fn install_command(toolchains: &[Toolchain], submitter: &Submitter, project: &Pa
         for detected in detector.in_directory(&on_host).into_iter().flatten() {
             let Some(toolchain) = toolchains.iter().find(|toolchain| toolchain.name == detected.name) else { continue };
             let detected = DetectedToolchain { subdirectory: directory.as_path().to_str()?.into(), ..detected };
-            let Some(command) = detected.install.as_ref().filter(|_| lists_dependencies(toolchain, path)) else {
-                continue;
-            };
+            let is_concerned = DependencyLists::of(std::slice::from_ref(toolchain)).contains(path);
+            let Some(command) = detected.install.as_ref().filter(|_| is_concerned) else { continue };
             let has_lockfile = toolchain.lockfiles.iter().any(|glob| !matching_paths(&on_host, glob).is_empty());
             if has_lockfile {
                 return Some(detected.line(command));
