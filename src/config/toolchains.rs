@@ -36,6 +36,7 @@ pub const TOOLCHAINS: DefinitionKind = DefinitionKind {
         "poetry",
         "pre-commit",
         "python",
+        "ruby",
         "sccache",
         "uv",
         "venv",

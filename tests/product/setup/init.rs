@@ -34,7 +34,7 @@ fn detected(world: &World, name: &str, files: &[(&str, &str)]) -> (String, Strin
 fn each_toolchain_is_known_by_its_files(world: &World) {
     install_stand_ins(
         world,
-        "npm pnpm yarn bun deno python3 uv poetry pipenv conda go mvn gradle bundle dotnet cmake make pre-commit",
+        "npm pnpm yarn bun deno python3 uv poetry pipenv conda go mvn gradle bundle ruby dotnet cmake make pre-commit",
     );
     let tested = "\u{feff}{\"scripts\": {\"test\": \"node test.js\"}}";
     let with_extra = "[project.optional-dependencies]\r\ndocs = []\r\ntests = ['pytest']\r\n";
@@ -92,6 +92,7 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
         ("gradle", &[("build.gradle.kts", "")], "", "gradle cleanTest test --no-build-cache"),
         ("bundler", &[("Gemfile", ""), (".rspec", "")], "bundle check || bundle install", "bundle exec rspec"),
         ("rspec", &[("Gemfile", ""), ("spec/a_spec.rb", "")], "bundle check || bundle install", "bundle exec rspec"),
+        ("ruby", &[("shop.gemspec", ""), ("Rakefile", "Rake::TestTask.new")], "", "rake test"),
         ("dotnet", &[("My Shop.sln", "")], "dotnet restore 'My Shop.sln'", "dotnet test --no-restore 'My Shop.sln'"),
         ("make", &[("Makefile", "all:\r\ncheck: all\r\n"), (".pre-commit-config.yaml", "")], "", "make check"),
         ("hooks", &[(".pre-commit-config.yaml", "")], "", "pre-commit run --all-files"),

@@ -5,7 +5,16 @@ use crate::support::registry::Registry;
 use crate::support::tools::{gathered, install};
 use crate::support::*;
 
-as_user!(cargo_with_sccache_and_a_path_dependency, go, bundler, bundler_without_rake, dotnet, cmake_with_ccache, make);
+as_user!(
+    cargo_with_sccache_and_a_path_dependency,
+    go,
+    bundler,
+    bundler_without_rake,
+    ruby_without_bundler,
+    dotnet,
+    cmake_with_ccache,
+    make
+);
 
 fn cargo_with_sccache_and_a_path_dependency(world: &World) {
     let registry = Registry::start_on_loopback(world);
@@ -43,7 +52,13 @@ fn go(world: &World) {
     assert_cold_task_is_verified(world, &registry, "~/go", "v1.0.0.zip");
 }
 
+/// Keeps `init` from looking up the public registry's address.
+fn remove_default_gem_source(world: &World) {
+    world.write(world.home.join(".gemrc"), ":sources: []\n");
+}
+
 fn bundler(world: &World) {
+    remove_default_gem_source(world);
     let registry = Registry::start_on_loopback(world);
     world.export("GEM_HOME", world.home.join("gems").to_str().unwrap());
     world.write("../left/lib/left.rb", "LEFT = 'left'");
@@ -60,6 +75,7 @@ fn bundler(world: &World) {
 }
 
 fn bundler_without_rake(world: &World) {
+    remove_default_gem_source(world);
     world.write("Gemfile", "gem 'minitest'\n");
     world.write("lib/shop.rb", "PRICE = 1\n");
     let test = "require 'minitest/autorun'\nrequire 'shop'\n\
@@ -69,6 +85,15 @@ fn bundler_without_rake(world: &World) {
     init(world, "bundle exec ruby");
     assert_task_is_verified(world);
     assert_eq!(world.run("broken", &[], "echo PRICE = 2 > lib/shop.rb")["verdict"], "rejected");
+}
+
+fn ruby_without_bundler(world: &World) {
+    remove_default_gem_source(world);
+    world.write("Gemfile", "gem 'only-for-releases'\n");
+    world.write("Rakefile", "task(:test) { puts 'tested' }\n");
+    world.shell("git add -A; git commit -qm Shop");
+    assert_contains(world.shell("$CHECKREIN init --yes 2>&1"), "✓ rake test");
+    assert_task_is_verified(world);
 }
 
 fn dotnet(world: &World) {
