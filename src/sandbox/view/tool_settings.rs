@@ -1,5 +1,6 @@
 //! Gives a sandbox the settings of the user's toolchains without their credentials, and hides the files that hold those.
 
+use std::collections::HashMap;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -41,10 +42,13 @@ pub fn add(
     };
     let mut brought = BroughtSettings::default();
     for toolchain in view.toolchains {
+        let mut own_files = HashMap::new();
         for (name, text) in &toolchain.files {
             let store = host.store(toolchain).unwrap_or_default();
             if let Some(path) = host.resolve(name).filter(|path| !is_granted(path)) {
-                place(mounts, view, &path, &text.replace("{store}", &store.to_string_lossy()), true)?;
+                let text = text.replace("{store}", &store.to_string_lossy());
+                place(mounts, view, &path, &text, true)?;
+                own_files.insert(path, text);
             }
         }
         // A record that cannot be read is hidden too.
@@ -62,7 +66,8 @@ pub fn add(
                     brought.problems.push(format!("the sandbox goes without {}: {why}", source.display()));
                     CleanSettings::default()
                 });
-                place(mounts, view, &inside, &clean.text, clean.has_settings)?;
+                let text = own_files.remove(&inside).unwrap_or_default() + &clean.text;
+                place(mounts, view, &inside, &text, clean.has_settings)?;
                 brought.text += &clean.text;
             }
         }

@@ -88,7 +88,7 @@ fn a_task_sees_the_toolchains_and_nothing_else_of_home(world: &World) {
     {
         assert_contains(&log, expected);
     }
-    assert!(log.ends_with("\n.cargo .config .gitconfig bin code sdk \n"), "{log}");
+    assert!(log.ends_with("\n.cargo .config .gitconfig .yarnrc bin code sdk \n"), "{log}");
 }
 
 fn a_task_has_its_submitters_path_and_no_other_variable(world: &World) {

@@ -4,7 +4,7 @@ use super::{assert_cold_task_is_verified, assert_task_is_verified, init, use_too
 use crate::support::registry::Registry;
 use crate::support::*;
 
-as_user!(npm, npm_with_a_package_beside_the_project, pnpm, yarn, bun, deno);
+as_user!(npm, npm_with_a_package_beside_the_project, pnpm, yarn, yarn_4, bun, deno);
 
 /// Writes a project whose test needs `left`, and a `~/.npmrc` that has a token.
 fn write_project(world: &World, tools: &[&str]) -> Registry {
@@ -53,6 +53,22 @@ fn yarn(world: &World) {
     world.shell("export YARN_DISABLE_SELF_UPDATE_CHECK=true; yarn add left; yarn test");
     init(world, "yarn test");
     assert_cold_task_is_verified(world, &registry, "node_modules ~/.cache/yarn", "left.tgz");
+}
+
+fn yarn_4(world: &World) {
+    let registry = write_project(world, &["yarn4/bin", "node/bin"]);
+    world.write(
+        world.home.join(".yarnrc.yml"),
+        format!(
+            "npmRegistryServer: http://{}/npm\nunsafeHttpWhitelist: [127.0.0.1]\nnpmMinimalAgeGate: 0\n",
+            registry.host
+        ),
+    );
+    world.write(".yarnrc.yml", "nodeLinker: node-modules\n");
+    world.write(".gitignore", "node_modules\n.yarn\n");
+    world.shell("export YARN_ENABLE_TELEMETRY=0; yarn add left; yarn test");
+    init(world, "yarn test");
+    assert_cold_task_is_verified(world, &registry, "node_modules .yarn ~/.yarn", "left.tgz");
 }
 
 fn bun(world: &World) {
