@@ -51,10 +51,13 @@ put("go/left.test/left/@v/v1.0.0.info", json.dumps({"Version": "v1.0.0"}))
 put("go/left.test/left/@v/v1.0.0.mod", module)
 put_zip("go/left.test/left/@v/v1.0.0.zip", {"left.test/left@v1.0.0/go.mod": module, "left.test/left@v1.0.0/left.go": 'package left\nconst Name = "left"'})
 
-about = {"name": "left", "version": "1.0.0", "build": "0", "build_number": 0, "depends": [], "noarch": "generic", "subdir": "noarch"}
-package = tar({"info/index.json": json.dumps(about), "info/files": "bin/left\n", "bin/left": "#!/bin/sh\necho left\n"}, "w:bz2")
-put("conda/noarch/left-1.0.0-0.tar.bz2", package)
-put("conda/noarch/repodata.json", json.dumps({"packages": {"left-1.0.0-0.tar.bz2": {**about, "size": len(package), "md5": hashlib.md5(package).hexdigest()}}}))
+packages = {}
+for name in ["left", "right"]:
+    about = {"name": name, "version": "1.0.0", "build": "0", "build_number": 0, "depends": [], "noarch": "generic", "subdir": "noarch"}
+    package = tar({"info/index.json": json.dumps(about), "info/files": f"bin/{name}\n", f"bin/{name}": f"#!/bin/sh\necho {name}\n"}, "w:bz2")
+    put(f"conda/noarch/{name}-1.0.0-0.tar.bz2", package)
+    packages[f"{name}-1.0.0-0.tar.bz2"] = {**about, "size": len(package), "md5": hashlib.md5(package).hexdigest()}
+put("conda/noarch/repodata.json", json.dumps({"packages": packages}))
 
 put("nuget/index.json", json.dumps({"version": "3.0.0", "resources": [{"@id": url + "/nuget/", "@type": "PackageBaseAddress/3.0.0"}]}))
 put("nuget/left/index.json", json.dumps({"versions": ["1.0.0"]}))

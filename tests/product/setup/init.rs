@@ -72,20 +72,21 @@ fn each_toolchain_is_known_by_its_files(world: &World) {
         (
             "conda",
             &[("environment.yml", "name: a; b\ndependencies: [pytest]")],
-            "conda run -n 'a; b' true || conda env create -q -y -f environment.yml",
+            "conda run -n 'a; b' sh -c '[ environment.yml -ot \"$CONDA_PREFIX\"/conda-meta/history ]' 2>/dev/null \
+             || conda env update -q -f environment.yml || conda run -n 'a; b' true",
             "conda run -n 'a; b' python -m pytest",
         ),
         (
             "pip",
             &[("requirements.txt", "left")],
             "python3 -m venv .venv && .venv/bin/pip install -q -r requirements.txt",
-            ".venv/bin/python -m unittest",
+            "PATH=$PWD/.venv/bin:$PATH .venv/bin/python -m unittest",
         ),
         (
             "extras",
             &[("pyproject.toml", with_extra)],
             "python3 -m venv .venv && .venv/bin/pip install -q -e '.[tests]' pytest",
-            ".venv/bin/python -m pytest",
+            "PATH=$PWD/.venv/bin:$PATH .venv/bin/python -m pytest",
         ),
         ("go", &[("go.mod", "module shop")], "go mod download", "go test ./..."),
         ("maven", &[("pom.xml", ""), ("mvnw", "")], "", "mvn -B test"),
@@ -119,8 +120,9 @@ fn an_installed_tool_and_an_existing_environment_are_preferred(world: &World) {
         ("env/bin/python", ""),
         ("env/bin/pytest", ""),
     ];
-    let setup = "[ pyproject.toml -ot env/lib/python3*/site-packages ] || env/bin/python -m pip install -q -e .";
-    assert_eq!(detected(world, "existing", &files), (setup.into(), "env/bin/python -m pytest".into()));
+    let (setup, check) = detected(world, "existing", &files);
+    assert_contains(&setup, "|| env/bin/python -m pip install -q -e .");
+    assert_eq!(check, "PATH=$PWD/env/bin:$PATH env/bin/python -m pytest");
 }
 
 fn node_project(world: &World) {

@@ -8,6 +8,7 @@ use crate::support::*;
 as_user!(pip, a_virtual_environment_whose_interpreter_is_not_on_the_path, uv, poetry, pipenv, conda, pre_commit);
 
 const TEST: &str = "import unittest, left\n\nclass Shop(unittest.TestCase):\n    def test_left(self):\n        self.assertEqual(left.NAME, 'left')\n";
+const IN_VENV: &str = "PATH=$PWD/.venv/bin:$PATH .venv/bin/python -m unittest";
 const WHEEL: &str = "left-1.0.0-py3-none-any.whl";
 
 /// Writes a project whose test needs `left`, and links the Python tools into `~/bin` as pipx would.
@@ -28,18 +29,20 @@ fn write_project(world: &World) -> (Registry, String) {
 fn pip(world: &World) {
     let (registry, _) = write_project(world);
     world.write("requirements-test.txt", "left\n");
-    assert_contains(init(world, ".venv/bin/python -m unittest"), ", 1 test\n");
+    assert_contains(init(world, IN_VENV), ", 1 test\n");
     assert_cold_task_is_verified(world, &registry, "~/.cache/pip", WHEEL);
 }
 
 fn a_virtual_environment_whose_interpreter_is_not_on_the_path(world: &World) {
     let (registry, _) = write_project(world);
     world.write("requirements.txt", "left\n");
+    world.write("pyproject.toml", "[tool.black]\n");
+    world.write("test_path.py", "import shutil\nassert '/.venv/' in shutil.which('pip')\n");
     world.shell(
         "mkdir -p ~/pythons/own/bin; cp -L /usr/bin/python3 ~/pythons/own/bin/; ~/pythons/own/bin/python3 -m venv .venv
-         .venv/bin/pip install -q -r requirements.txt; .venv/bin/python -m unittest",
+         . .venv/bin/activate; pip install -q -r requirements.txt; python -m unittest",
     );
-    assert_contains(init(world, ".venv/bin/python -m unittest"), "Show ~/pythons/own to tasks?");
+    assert_contains(init(world, IN_VENV), "Show ~/pythons/own to tasks?");
     assert_task_is_verified(world);
     assert_eq!(registry.downloads(WHEEL), 1);
 
@@ -91,15 +94,18 @@ fn conda(world: &World) {
     world.shell("ln -s /usr/bin/python3 ~/bin/python");
     world.write(
         world.home.join(".condarc"),
-        format!("channels: ['http://{}/conda']\nnumber_channel_notices: 0\n", registry.host),
+        format!("channel_alias: http://{}\ndefault_channels: []\nnumber_channel_notices: 0\n", registry.host),
     );
-    world.write("environment.yml", "name: shop\ndependencies: [left]\n");
+    world.write("environment.yml", "name: shop\nchannels: [conda]\ndependencies: [left]\n");
     world.write(
         "test_shop.py",
         TEST.replace("left\n", "subprocess\n").replace("left.NAME", "subprocess.getoutput('left')"),
     );
     world.shell("conda env create -q -y -f environment.yml; conda run -n shop python -m unittest");
     init(world, "conda run -n shop python -m unittest");
+    let agent =
+        r#"sed -i 's/\[left/[left, right/' environment.yml; echo 'subprocess.check_call("right")' >> test_shop.py"#;
+    assert_eq!(world.run("adds", &[], agent)["verdict"], "verified");
     assert_cold_task_is_verified(world, &registry, "~/.conda ~/.cache/conda", "left-1.0.0-0.tar.bz2");
 }
 
