@@ -5,6 +5,7 @@ use crate::support::*;
 as_root_and_as_user!(
     the_trial_reports_the_tests_and_leaves_nothing_behind,
     a_failure_shows_its_output_and_the_likely_fix,
+    a_failure_names_the_variables_of_an_envrc,
     a_setup_that_fails_is_dropped_if_the_tests_pass_without_it,
     a_red_suite_is_offered_known_failures,
     a_host_that_the_trial_wants_is_offered,
@@ -46,6 +47,14 @@ fn a_failure_shows_its_output_and_the_likely_fix(world: &World) {
         assert_contains(&printed, part);
     }
     assert_contains(world.read(".checkrein/project.toml"), "cat ~/data/rates.csv");
+}
+
+fn a_failure_names_the_variables_of_an_envrc(world: &World) {
+    use_toolchain(world, "true", "printenv SHOP_URL");
+    world.write(".envrc", "export SHOP_URL=canary\n");
+    let printed = world.checkrein(&["init", "--yes"]);
+    assert_contains(&printed, "the commands may need ~/code/shop/.envrc");
+    assert!(printed.contains("\"SHOP_URL\"") && !printed.contains("canary"), "{printed}");
 }
 
 fn a_setup_that_fails_is_dropped_if_the_tests_pass_without_it(world: &World) {

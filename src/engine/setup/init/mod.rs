@@ -158,7 +158,8 @@ fn require_no_setup(library: &DefinitionLibrary) -> Result<()> {
         };
         return Err(Error::refused(format!("the project has .checkrein/{name} already"))
             .hint(fix)
-            .hint("or remove it, to start again"));
+            .hint("or remove it, to start again")
+            .hint("for another package of a monorepo, add a task with `--dir`"));
     }
     // Trust covers all of the project's files together, and the user will have seen only those that `init` writes.
     match files.warning() {

@@ -29,6 +29,7 @@ use crate::engine::verify::{self, checks};
 use crate::engine::{Engine, runs};
 use crate::error::{Error, ErrorContext, Result};
 use crate::workspace::base::BaseHolder;
+use crate::workspace::home::missing;
 use crate::workspace::remove::remove_tree;
 use crate::workspace::toolchains::detect::DetectedToolchain;
 
@@ -193,7 +194,9 @@ fn run_checks(paths: Paths, key: RunKey, submitter: Submitter) -> Result<TrialRe
             let failed = outcome.report.iter().flat_map(|report| report.with_status(TestStatus::Failed));
             step(&check.run, result, failed.map(|id| text::shorten(id, 150)).collect())
         });
-    let observed = job.run()?.observed;
+    let mut observed = job.run()?.observed;
+    let envrc = missing::envrc(&job.task, &job.task.submitter.env);
+    observed.notes.extend(envrc.map(|envrc| format!("the commands may need {envrc}")));
     Ok(TrialResult {
         setup: setup.map(|(command, result)| step(command, result, Vec::new())),
         checks: checks.collect(),
