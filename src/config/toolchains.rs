@@ -98,7 +98,8 @@ pub fn validate(source: &TomlSource) -> Result<()> {
 
     let Toolchain { setup, test, report, install, values, outside, settings, .. } = &toolchain;
     let choices = [setup, test, report, install].into_iter().chain(values.values()).flatten();
-    let conditions: Vec<_> = toolchain.detect.iter().chain(choices.map(|choice| &choice.when)).collect();
+    let conditions: Vec<_> =
+        toolchain.detect.iter().chain(&toolchain.workspace).chain(choices.map(|choice| &choice.when)).collect();
     let in_conditions = conditions.iter().flat_map(|condition| condition.contains.iter().chain(&condition.lacks));
     for pattern in in_conditions.chain(outside.iter().map(|outside| &outside.pattern)) {
         if let Err(error) = Regex::new(pattern) {

@@ -39,6 +39,9 @@ pub struct Toolchain {
     pub lockfiles: Vec<String>,
     /// Where a project names the things outside it that it depends on.
     pub outside: Vec<OutsidePattern>,
+    /// A directory is the root of a workspace if any of these conditions holds. A package outside the project needs the
+    /// workspace that it is in.
+    pub workspace: Vec<Condition>,
 
     /// Host paths that every sandbox can read.
     pub installations: Vec<String>,
@@ -56,7 +59,7 @@ pub struct Toolchain {
     pub hidden: Vec<String>,
     /// Files in which the tool records the URLs that it has fetched. One is hidden if a URL in it has a login.
     pub url_records: Vec<String>,
-    /// Files to write in every sandbox's HOME.
+    /// Files to write in every sandbox's HOME. The user's settings are appended, if they have the same path.
     pub files: BTreeMap<String, String>,
     /// The variables that every sandbox gets from the user's shell, besides those that a host path starts with.
     pub variables: Vec<String>,

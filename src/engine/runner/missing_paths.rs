@@ -30,7 +30,8 @@ pub fn note(job: &Job, mounts: &MountTable, programs: &[PathBuf], output: &str) 
     for dependency in outside::find(toolchains, &task.submitter, &task.project, |path| mounts.shows(path)) {
         let source = dependency.named_by.strip_prefix(&task.project).unwrap_or(&dependency.named_by);
         let key = if dependency.is_written { "files.overlay" } else { "files.host" };
-        missing.insert(dependency.path, (key, format!("{} refers to", source.display())));
+        let relation = if dependency.is_workspace { "refers to a package of the workspace" } else { "refers to" };
+        missing.insert(dependency.path, (key, format!("{} {relation}", source.display())));
     }
 
     let directory = task.checks_directory();

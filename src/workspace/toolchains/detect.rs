@@ -177,6 +177,12 @@ impl<'a> Detector<'a> {
         found
     }
 
+    /// Returns whether `directory` is the root of a workspace of `toolchain`.
+    pub fn is_workspace(&self, toolchain: &Toolchain, directory: &Path) -> bool {
+        let scope = Scope { toolchain, directory, depth: 0 };
+        toolchain.workspace.iter().any(|condition| self.evaluate(condition, scope).is_some())
+    }
+
     fn detect(&self, scope: Scope<'_>) -> Option<DetectedToolchain> {
         let toolchain = scope.toolchain;
         toolchain.detect.iter().find_map(|condition| self.evaluate(condition, scope))?;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
+use super::detect::Detector;
 use super::{is_named, matching_paths, read_text};
 use crate::domain::path::normalize;
 use crate::domain::task::Submitter;
@@ -28,6 +29,8 @@ pub struct OutsideDependency {
     pub is_written: bool,
     /// Whether the path is a directory with a manifest.
     pub is_package: bool,
+    /// Whether the project names only a package in this directory, which is the root of that package's workspace.
+    pub is_workspace: bool,
 }
 
 /// Returns what the project depends on outside itself, and what those packages depend on in turn. A path for which
@@ -67,25 +70,47 @@ pub fn find(
             }
         }
         for Mention { path, named_by, is_written } in mentions {
-            if path.starts_with(project) || !path.exists() || is_shown(&path) {
+            if path.starts_with(project) || !path.exists() {
                 continue;
             }
-            let is_package = has_manifest(toolchains, &path);
-            let dependency = found.entry(path.clone()).or_insert_with(|| {
-                if is_package && !project.starts_with(&path) {
-                    pending.push_back((path.clone(), 0));
-                }
-                OutsideDependency { path, named_by, is_written, is_package }
-            });
-            dependency.is_written |= is_written;
+            let workspace = workspace_around(toolchains, submitter, &path, project);
+            let needed = [(path, false)].into_iter().chain(workspace.map(|root| (root, true)));
+            for (path, is_workspace) in needed.filter(|(path, _)| !is_shown(path)) {
+                let is_package = has_manifest(toolchains, &path);
+                let dependency = found.entry(path.clone()).or_insert_with(|| {
+                    if is_package && !project.starts_with(&path) {
+                        pending.push_back((path.clone(), 0));
+                    }
+                    OutsideDependency { path, named_by: named_by.clone(), is_written, is_package, is_workspace }
+                });
+                dependency.is_written |= is_written;
+            }
         }
     }
+    // A workspace does not replace its packages, because the user may prefer to show only those.
     let is_within_another = |path: &Path| {
-        path.ancestors()
-            .skip(1)
-            .any(|directory| found.get(directory).is_some_and(|outer| !project.starts_with(&outer.path)))
+        let mut outer = path.ancestors().skip(1).filter_map(|directory| found.get(directory));
+        outer.any(|outer| !outer.is_workspace && !project.starts_with(&outer.path))
     };
     found.values().filter(|dependency| !is_within_another(&dependency.path)).cloned().collect()
+}
+
+/// Returns the root of the workspace that `package` is in, unless the project is in that directory too.
+fn workspace_around(
+    toolchains: &[Toolchain],
+    submitter: &Submitter,
+    package: &Path,
+    project: &Path,
+) -> Option<PathBuf> {
+    let detector = Detector::new(toolchains, submitter);
+    let is_used = |toolchain: &&Toolchain| {
+        !toolchain.workspace.is_empty() && has_manifest(std::slice::from_ref(toolchain), package)
+    };
+    let used: Vec<_> = toolchains.iter().filter(is_used).collect();
+    let mut directories = package.ancestors().take_while(|directory| !project.starts_with(directory));
+    let root =
+        directories.find(|directory| used.iter().any(|toolchain| detector.is_workspace(toolchain, directory)))?;
+    (root != package).then(|| root.into())
 }
 
 /// One place that names a path.

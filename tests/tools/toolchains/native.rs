@@ -24,9 +24,10 @@ fn cargo_with_sccache_and_a_path_dependency(world: &World) {
         format!("source.crates-io.replace-with = 'own'\n[registries.own]\nindex = 'sparse+http://{}/cargo/'\ntoken = 'canary'", registry.host),
     );
     world.write(".gitignore", "/target\n");
-    world.write("../base/Cargo.toml", "[package]\nname = 'base'\nedition = '2021'\n");
-    world.write("../base/src/lib.rs", "pub const NAME: &str = \"left\";");
-    world.write("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'\n[lib]\ndoctest = false\n[dependencies]\nleft = '1'\nbase.path = '../base'\n");
+    world.write("../crates/Cargo.toml", "[workspace]\nmembers = ['base']\npackage.edition = '2021'\n");
+    world.write("../crates/base/Cargo.toml", "[package]\nname = 'base'\nedition.workspace = true\n");
+    world.write("../crates/base/src/lib.rs", "pub const NAME: &str = \"left\";");
+    world.write("Cargo.toml", "[package]\nname = 'shop'\nedition = '2021'\n[lib]\ndoctest = false\n[dependencies]\nleft = '1'\nbase.path = '../crates/base'\n");
     world.write("src/lib.rs", "#[test]\nfn left() { assert_eq!(left::NAME, base::NAME); }\n");
     world.shell("cargo test -q; mkdir -p ~/.cache/sccache");
     // sccache's server runs only inside the sandboxes, where it ends with them.

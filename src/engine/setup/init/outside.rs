@@ -31,7 +31,20 @@ pub fn offers(context: &SurveyContext<'_>) -> Result<Vec<GrantOffer>> {
             || path.to_str().is_none_or(|text| text.contains(['*', '?']))
     };
     let dependencies = outside::find(&context.toolchains, &context.submitter, context.project, is_left_out);
-    Ok(dependencies.iter().map(|dependency| offer(context, dependency, home)).collect())
+    // The list is sorted, so a workspace comes before its packages. Those are offered only if it is a doubtful choice.
+    let mut safe_paths: Vec<&Path> = Vec::new();
+    let mut offers = Vec::new();
+    for dependency in &dependencies {
+        if safe_paths.iter().any(|path| dependency.path.starts_with(path)) {
+            continue;
+        }
+        let offer = offer(context, dependency, home);
+        if offer.is_safe {
+            safe_paths.push(&dependency.path);
+        }
+        offers.push(offer);
+    }
+    Ok(offers)
 }
 
 /// Returns what a sandbox would see with the role that the project has so far.
@@ -64,7 +77,7 @@ fn planned_mounts(context: &SurveyContext<'_>) -> Result<MountTable> {
 }
 
 fn offer(context: &SurveyContext<'_>, dependency: &OutsideDependency, home: &Path) -> GrantOffer {
-    let OutsideDependency { path, named_by, is_written, is_package } = dependency;
+    let OutsideDependency { path, named_by, is_written, is_package, .. } = dependency;
     let rule = context.submitter.rule_for_path(path, context.project);
     let in_project = named_by.strip_prefix(context.project).ok();
     // A file that came with the project may name anything at all. The user made the files that git does not track.
@@ -96,8 +109,9 @@ fn offer(context: &SurveyContext<'_>, dependency: &OutsideDependency, home: &Pat
     } else {
         "tasks can read all of it, and change nothing"
     };
+    let named = if dependency.is_workspace { "a package of that workspace" } else { "it" };
     GrantOffer {
-        question: format!("Show {rule} to tasks? {} refers to it.", in_project.unwrap_or(named_by).display()),
+        question: format!("Show {rule} to tasks? {} refers to {named}.", in_project.unwrap_or(named_by).display()),
         if_yes: doubt.iter().fold(access.into(), |text, doubt| format!("{text}; {doubt}")),
         if_no: doubt
             .iter()
