@@ -14,6 +14,7 @@ fn completions_and_man_pages_have_every_command(world: &World) {
     world.checkrein(&["generate", "man", "pages"]);
     assert_contains(world.read("pages/checkrein.1"), "checkrein\\-apply(1)");
     assert_contains(world.read("pages/checkrein-apply.1"), "\\-\\-branch");
+    assert_contains(world.read("pages/checkrein-run.1"), "[OPTIONS] [FILE]... [\\-\\- <CMD>...]");
     assert_contains(world.expect_failure(3, &["generate", "man", "notes.txt"]), "cannot write the pages to notes.txt");
     assert!(!world.state.exists());
 }

@@ -16,9 +16,13 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
             clap_complete::generate(shell, &mut program, "checkrein", &mut script);
             output::bytes(&script)
         }
-        GenerateCommand::Man { directory } => std::fs::create_dir_all(&directory)
-            .and_then(|()| clap_mangen::generate_to(program, &directory))
-            .cannot(format_args!("write the pages to {}", directory.display())),
+        GenerateCommand::Man { directory } => {
+            program.build();
+            use_help_synopsis(&mut program);
+            std::fs::create_dir_all(&directory)
+                .and_then(|()| clap_mangen::generate_to(program, &directory))
+                .cannot(format_args!("write the pages to {}", directory.display()))
+        }
         GenerateCommand::Schema { kind } => {
             output::bytes(format!("{:#}\n", schema::for_kind(&kind).unwrap_or_default().to_value()).as_bytes())
         }
@@ -27,6 +31,13 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
             output::bytes(reference(&program).as_bytes())
         }
     }
+}
+
+/// Gives each man page the usage line of `--help`. The generator's own synopsis leaves out the `--` before a command.
+fn use_help_synopsis(command: &mut Command) {
+    command.get_subcommands_mut().for_each(use_help_synopsis);
+    let usage = command.render_usage().to_string();
+    *command = std::mem::take(command).override_usage(usage.trim_start_matches("Usage: ").to_owned());
 }
 
 /// Renders the command reference as Markdown, with the same groups as the help.
