@@ -24,11 +24,6 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
     let engine = &context.engine;
     let project = context.project()?;
     let TaskArguments { files, goal, id, agents, role, report, setup, checks, deliver, apply, command, .. } = arguments;
-    if id.is_some() && files.len() > 1 {
-        return Err(
-            Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
-        );
-    }
     if let Some(first) = files.first()
         && command.is_empty()
         && !first.exists()
@@ -36,6 +31,11 @@ pub fn queue(context: &CommandContext, arguments: &TaskArguments) -> Result<Vec<
     {
         return Err(Error::usage(format!("there is no task file {}", first.display()))
             .hint("a command goes after --, as in: checkrein add -- make test"));
+    }
+    if id.is_some() && files.len() > 1 {
+        return Err(
+            Error::usage("--id cannot name several tasks").hint("add the files one at a time, or give each its own id")
+        );
     }
     let flags = TaskFlags {
         id: id.clone(),

@@ -162,7 +162,7 @@ impl AgentResolver<'_> {
             (Some(agent), _) => Ok(agent.name.clone()),
             (None, Some((name, _))) => self.installed(&name, submitter).map(|agent| agent.name),
             (None, None) => Err(Error::host(format!(
-                "no agent is installed; install one of {} (`checkrein agents` says how), or end with -- and a command",
+                "no agent is installed; install one of {} (`checkrein agents` says how), use `--agent builtin`, or end with -- and a command",
                 names.join(", ")
             ))),
         }

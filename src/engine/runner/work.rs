@@ -361,7 +361,7 @@ fn with_denial(job: &Job, mut end: AgentEnd) -> Result<AgentEnd> {
         && let Some(reason) = end.reason.as_mut().filter(|reason| reason.ends_with(&denied))
         && let Some(denial) = job.run()?.observed.denials.last()
     {
-        *reason += &format!(", because of the denial of {denial}");
+        *reason = format!("`{}` was denied: {}", denial.subject, denial.reason.as_ref().unwrap_or(&denial.rule));
     }
     Ok(end)
 }

@@ -96,7 +96,7 @@ impl ProjectScan {
                 return Err(Error::refused(format!(
                     "the project is nested more than {MAX_DEPTH} directories deep, in {start}"
                 ))
-                .hint("remove that directory, or list it under the role's `files.hide` and in .gitignore"));
+                .hint("remove that directory, or list it in .gitignore"));
             }
             let threads = match walk.pending.len() / DIRECTORIES_PER_THREAD {
                 0 | 1 => 1,

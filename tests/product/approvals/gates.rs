@@ -91,7 +91,7 @@ fn a_task_whose_own_command_is_denied_names_the_denial(world: &World) {
     world.write("../../bin/sudo", "#!/bin/sh\necho it ran\n");
     world.shell("chmod +x ~/bin/sudo");
     world.checkrein(&["add", "--id", "denied", "--", "sudo", "true"]);
-    assert_contains(text(&world.wait("denied")["reason"]), "because of the denial of");
+    assert_contains(text(&world.wait("denied")["reason"]), "`sudo true` was denied: commands.deny");
 }
 
 fn eight_threads_spawning_a_hundred_commands_each_all_get_through(world: &World) {

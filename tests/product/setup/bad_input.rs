@@ -26,6 +26,7 @@ fn a_wrong_task_file_gives_its_line_cause_and_a_suggestion_and_queues_nothing(wo
         }
     }
     assert_contains(world.expect_failure(2, &["add", "make", "test"]), "a command goes after --");
+    assert_contains(world.expect_failure(2, &["add", "--id", "a", "make", "test"]), "a command goes after --");
     assert_contains(world.expect_failure(2, &["run", "missing.toml"]), "cannot read missing.toml");
     assert_eq!(world.json(&["list"]), json!([]));
 }
