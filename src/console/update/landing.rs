@@ -12,6 +12,7 @@ use crate::console::state::modes::{ConsoleMode, LandDialog};
 use crate::console::state::{ConsoleState, Effect, ExternalProgram, PendingDecision, Tab, View};
 use crate::describe::summary::{self, SummaryTone};
 use crate::domain::run::{Phase, RunKey};
+use crate::domain::task::TaskKey;
 use crate::domain::task::attempts;
 use crate::engine::{self, OpenConflict, RetryOptions, Target, TaskStatus};
 use crate::error::Result;
@@ -119,9 +120,23 @@ pub fn expect_decision(state: &mut ConsoleState, target: &Target) {
     // The request clears the marks in the store.
     state.unsaved_reviews.remove(&run.key);
     if state.selected == Some(target.task.key) && run.has_undecided_change() {
-        let next = state.next_task_needing_user().map(|status| status.task.key);
-        state.pending_decision = Some(PendingDecision { run: run.key, next });
+        state.pending_decision = Some(PendingDecision { run: run.key, next: task_after(state, target.task.key) });
     }
+}
+
+/// Returns the task to select after `selected`. The changes that the merge queue has refused come back to the user in any
+/// order, so one that is still on its way counts too.
+fn task_after(state: &ConsoleState, selected: TaskKey) -> Option<TaskKey> {
+    let waiting = state.next_task_needing_user();
+    if let Some(gated) = waiting.filter(|status| !status.gates.is_empty()) {
+        return Some(gated.task.key);
+    }
+    let is_on_its_way = |status: &&TaskStatus| {
+        status.runs.last().is_some_and(|run| run.phase() == Phase::Operating && run.apply_refusal().is_some())
+    };
+    let tasks = state.board.tasks.iter().filter(is_on_its_way).chain(waiting);
+    // The list has the oldest task first, and the selection wraps around at its end.
+    tasks.map(|status| status.task.key).min_by_key(|key| (key.0 <= selected.0, key.0))
 }
 
 impl ConsoleState {
