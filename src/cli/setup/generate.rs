@@ -36,8 +36,13 @@ pub fn generate(command: GenerateCommand) -> Result<()> {
 /// Gives each man page the usage line of `--help`. The generator's own synopsis leaves out the `--` before a command.
 fn use_help_synopsis(command: &mut Command) {
     command.get_subcommands_mut().for_each(use_help_synopsis);
-    let usage = command.render_usage().to_string();
-    *command = std::mem::take(command).override_usage(usage.trim_start_matches("Usage: ").to_owned());
+    let usage = usage_line(command);
+    *command = std::mem::take(command).override_usage(usage);
+}
+
+/// Returns the usage line of `--help`, without its heading.
+fn usage_line(command: &Command) -> String {
+    command.clone().render_usage().to_string().trim_start_matches("Usage: ").into()
 }
 
 /// Renders the command reference as Markdown, with the same groups as the help.
@@ -56,8 +61,7 @@ fn reference(program: &Command) -> String {
 
 /// Appends the section for one command, followed by those for its visible subcommands.
 fn append_section(page: &mut String, command: &Command) {
-    let usage = command.clone().render_usage().to_string();
-    let usage = usage.trim_start_matches("Usage: ");
+    let usage = usage_line(command);
     let about = command.get_about().unwrap_or_default();
     *page += &format!("\n### `{usage}`\n\n{about}.\n");
 

@@ -124,17 +124,17 @@ pub fn expect_decision(state: &mut ConsoleState, target: &Target) {
     }
 }
 
-/// Returns the task to select after `selected`. The changes that the merge queue has refused come back to the user in any
-/// order, so one that is still on its way counts too.
+/// Returns the task to select after `selected`. The changes that the merge queue has refused return to review in any order,
+/// so a refused change counts even if its runner has not finished yet.
 fn task_after(state: &ConsoleState, selected: TaskKey) -> Option<TaskKey> {
     let waiting = state.next_task_needing_user();
     if let Some(gated) = waiting.filter(|status| !status.gates.is_empty()) {
         return Some(gated.task.key);
     }
-    let is_on_its_way = |status: &&TaskStatus| {
+    let is_returning_to_review = |status: &&TaskStatus| {
         status.runs.last().is_some_and(|run| run.phase() == Phase::Operating && run.apply_refusal().is_some())
     };
-    let tasks = state.board.tasks.iter().filter(is_on_its_way).chain(waiting);
+    let tasks = state.board.tasks.iter().filter(is_returning_to_review).chain(waiting);
     // The list has the oldest task first, and the selection wraps around at its end.
     tasks.map(|status| status.task.key).min_by_key(|key| (key.0 <= selected.0, key.0))
 }

@@ -31,7 +31,8 @@ pub fn offers(context: &SurveyContext<'_>) -> Result<Vec<GrantOffer>> {
             || path.to_str().is_none_or(|text| text.contains(['*', '?']))
     };
     let dependencies = outside::find(&context.toolchains, &context.submitter, context.project, is_left_out);
-    // The list is sorted, so a workspace comes before its packages. Those are offered only if it is a doubtful choice.
+    // The list is sorted, so a workspace comes before its packages. The packages get offers of their own only if showing
+    // the whole workspace is not a safe choice.
     let mut safe_paths: Vec<&Path> = Vec::new();
     let mut offers = Vec::new();
     for dependency in &dependencies {
